@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
+TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
+HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
+
+.PHONY: setup serve test lint
+
+setup: .venv/ready
+
+# On Linux, pip's default torch brings gigabytes of CUDA. With no GPU, install the CPU build first:
+# from pip's own sources if they have one, otherwise from PyTorch's.
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+ifeq ($(shell uname)-$(HAS_GPU),Linux-)
+	$(BIN)/pip install -q '$(TORCH)+cpu' 2>/dev/null \
+		|| $(BIN)/pip install -q '$(TORCH)+cpu' --extra-index-url $(TORCH_CPU_INDEX)
+endif
+	$(BIN)/pip install -q -e '.[dev$(if $(HAS_GPU),,$(comma)interpreter)]'
+	touch $@
+comma := ,
+
+serve: setup
+	$(BIN)/same serve
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

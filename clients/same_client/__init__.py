@@ -1,0 +1,1 @@
+"""Wire schemas and a typed client for same-serve."""

@@ -1,0 +1,1 @@
+"""Tensor operations behind one interface: Triton on a GPU, Numba on a CPU."""

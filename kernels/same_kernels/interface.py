@@ -1,0 +1,112 @@
+"""What the engine asks of a device. `Matrix` and `Plan` are each back end's own types."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+PAGE = 16  # tokens in a KV page
+ROUTE_WIDTH = 8  # the most experts that a route has in one layer
+BASE_ROUTE = 0  # the row of every route table that holds no expert
+
+Indices = NDArray[np.int32]
+Matrix = TypeVar("Matrix")
+Plan = TypeVar("Plan")
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The sizes of a Llama."""
+
+    layers: int
+    hidden: int
+    ffn: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    vocab: int
+    context: int
+    norm_eps: float
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One step's tokens, flat, on the host. Sequences on one route are adjacent.
+
+    Sequence `s` owns rows `starts[s]:starts[s + 1]`, which have consecutive positions. It keeps
+    position `p` in page `pages[s, p // PAGE]`. Page 0 belongs to no sequence, so that padding
+    has somewhere to write.
+    """
+
+    positions: Indices  # [tokens]
+    starts: Indices  # [sequences + 1]
+    pages: Indices  # [sequences, most pages]
+    routes: Indices  # [sequences], rows of the route tables
+
+
+@dataclass(frozen=True)
+class Experts:
+    """A bank of slots for the P projections of one layer that read the same input.
+
+    Projection p adds Σᵢ ωᵢ BᵢAᵢx over the slots i of a token's route, with ω = softmax(W_G x).
+    The engine rewrites free slots and unused routes in place between steps.
+    """
+
+    shrink: Tensor  # [slots, P, rank + 1, inputs]: the rows of A, then the router's row
+    expand: Tensor  # [slots, P, rank, outputs]: Bᵀ, already scaled by alpha / rank
+    routes: Tensor  # [routes, ROUTE_WIDTH], int32: slots, then -1s
+
+
+class Backend(Protocol, Generic[Matrix, Plan]):
+    device: torch.device
+    dtype: torch.dtype  # of activations, the KV cache and expert banks
+
+    def pack(self, *linears: nn.Linear) -> Matrix:
+        """One matrix whose outputs are those of `linears` (which have no bias), side by side."""
+
+    def accelerate(self, module: nn.Module) -> None:
+        """Readies a frozen transformers module to run on this back end, in place."""
+
+    def new_cache(self, shape: Shape, pages: int) -> Tensor:
+        """[layers, 2, pages, ...], with `PAGE * kv_heads * head_size` values a page."""
+
+    def run(
+        self,
+        forward: Callable[[Tensor, Plan], Tensor],
+        embeddings: Tensor,
+        batch: Batch,
+    ) -> Tensor:
+        """Plans `batch` and returns `forward(embeddings, plan)`, which has a row for each token.
+
+        A back end may pad the batch and replay a recording of an earlier call with the same
+        `forward`, so that must depend on nothing but its arguments and tensors that stay in place.
+        The result is valid until the next call.
+        """
+
+    def project(self, x: Tensor, matrix: Matrix) -> Tensor: ...
+
+    def add_norm(self, x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> Tensor:
+        """Adds `x` to `residual` in place, and returns the RMS norm of the sum."""
+
+    def attend(self, qkv: Tensor, rotations: Tensor, cache: Tensor, shape: Shape, plan: Plan) -> Tensor:
+        """Applies RoPE, stores keys and values in one layer's `cache`, and attends causally.
+
+        `rotations` is float32 [context, head_size]: each position's cosines, then its sines.
+        """
+
+    def feed_forward(
+        self,
+        x: Tensor,
+        residual: Tensor,
+        matrices: Sequence[Matrix],
+        experts: Sequence[Experts],
+        plan: Plan,
+    ) -> Tensor:
+        """down(silu(gate x) · up x) with routed experts; both sequences are (gate and up, down).
+
+        The caller adds the result to `residual`. A back end may add a share of it there itself.
+        """

@@ -1,0 +1,1 @@
+"""Datasets, prompts, routed experts, SAME's rules, the task gate and checkpoints."""

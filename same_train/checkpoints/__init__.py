@@ -1,0 +1,1 @@
+"""Immutable manifests over content-addressed tensors, and the pointer to the active one."""

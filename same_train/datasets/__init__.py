@@ -1,0 +1,1 @@
+"""Datasets as users bring them, turned into checked examples."""

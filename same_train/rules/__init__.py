@@ -1,0 +1,1 @@
+"""SAME's three rules, and the covariance that they share."""

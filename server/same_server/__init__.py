@@ -1,0 +1,1 @@
+"""The engine, the HTTP API, the job queue and the `same` command."""
