@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 PAGE = 16  # tokens in a KV page
 ROUTE_WIDTH = 8  # the most experts that a route has in one layer
-BASE_ROUTE = 0  # the row of every route table that holds no expert
+BASE_ROUTE = 0  # the bank's row that holds no expert
 
 Indices = NDArray[np.int32]
 Matrix = TypeVar("Matrix")
@@ -45,34 +45,41 @@ class Batch:
     positions: Indices  # [tokens]
     starts: Indices  # [sequences + 1]
     pages: Indices  # [sequences, most pages]
-    routes: Indices  # [sequences], rows of the route tables
+    routes: Indices  # [sequences], rows of the expert bank
 
 
 @dataclass(frozen=True)
 class Experts:
-    """A bank of slots for the P projections of one layer that read the same input.
+    """Every resident route's experts for the projections of one layer that read the same input.
 
-    Projection p adds Σᵢ ωᵢ BᵢAᵢx over the slots i of a token's route, with ω = softmax(W_G x).
-    The engine rewrites free slots and unused routes in place between steps.
+    A projection adds Σᵢ ωᵢ BᵢAᵢx over the experts of a token's route, with ω = softmax(W_G x).
+    The engine rewrites the rows of unused routes in place, between steps.
     """
 
-    shrink: Tensor  # [slots, P, rank + 1, inputs]: the rows of A, then the router's row
-    expand: Tensor  # [slots, P, rank, outputs]: Bᵀ, already scaled by alpha / rank
-    routes: Tensor  # [routes, ROUTE_WIDTH], int32: slots, then -1s
+    rank: int
+    counts: Tensor  # [routes], int32: how many experts each has
+    buffers: tuple[Tensor, ...]  # [routes, size]: each row starts with what `pack_experts` gave
 
 
 class Backend(Protocol, Generic[Matrix, Plan]):
     device: torch.device
-    dtype: torch.dtype  # of activations, the KV cache and expert banks
+    dtype: torch.dtype  # of activations and the KV cache
 
     def pack(self, *linears: nn.Linear) -> Matrix:
         """One matrix whose outputs are those of `linears` (which have no bias), side by side."""
+
+    def pack_experts(self, shrink: Tensor, expand: Tensor) -> tuple[Tensor, ...]:
+        """One route's experts for P projections, as flat tensors on the host.
+
+        `shrink` is [experts, P, rank + 1, inputs]: the rows of A, then the router's row.
+        `expand` is [experts, P, rank, outputs]: Bᵀ, already scaled by alpha / rank.
+        """
 
     def accelerate(self, module: nn.Module) -> None:
         """Readies a frozen transformers module to run on this back end, in place."""
 
     def new_cache(self, shape: Shape, pages: int) -> Tensor:
-        """[layers, 2, pages, ...], with `PAGE * kv_heads * head_size` values a page."""
+        """[layers, 2, pages, ...], with room for `PAGE` tokens in a page."""
 
     def run(
         self,
@@ -92,7 +99,9 @@ class Backend(Protocol, Generic[Matrix, Plan]):
     def add_norm(self, x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> Tensor:
         """Adds `x` to `residual` in place, and returns the RMS norm of the sum."""
 
-    def attend(self, qkv: Tensor, rotations: Tensor, cache: Tensor, shape: Shape, plan: Plan) -> Tensor:
+    def attend(
+        self, qkv: Tensor, rotations: Tensor, cache: Tensor, shape: Shape, plan: Plan
+    ) -> Tensor:
         """Applies RoPE, stores keys and values in one layer's `cache`, and attends causally.
 
         `rotations` is float32 [context, head_size]: each position's cosines, then its sines.

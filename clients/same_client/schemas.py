@@ -1,0 +1,95 @@
+"""The wire format of tasks and checkpoints."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+Status = Literal["queued", "running", "succeeded", "rejected", "failed", "cancelled"]
+ENDED: tuple[Status, ...] = ("succeeded", "rejected", "failed", "cancelled")
+
+
+def check_task_name(name: str) -> str:
+    allowed = all(c.isascii() and (c.isalnum() or c in "_-") for c in name)
+    if not (allowed and 1 <= len(name) <= 64):
+        raise ValueError("a task's name is 1 to 64 letters, digits, '_' and '-'")
+    if name == "base":
+        raise ValueError("the name 'base' is taken by the base model")
+    return name
+
+
+TaskName = Annotated[str, AfterValidator(check_task_name)]
+
+
+class TaskConfig(BaseModel):
+    """How to learn a task. The defaults suit most datasets."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    epochs: float | None = Field(None, gt=0, le=1000, description="Default: by the dataset's size.")
+    learning_rate: float | None = Field(None, gt=0, description="Default: by the model's width.")
+    batch_size: int = Field(4, ge=1, le=256)
+    fresh_experts: int = Field(2, ge=2, le=8, description="New experts in each layer.")
+    seed: int = Field(0, ge=0, lt=2**32)
+    by_name_only: bool = Field(
+        False, description="Keep the task out of the gate, to be asked for as `same:NAME`."
+    )
+
+
+class Score(BaseModel):
+    """On held-out examples, which are never trained on."""
+
+    loss: float
+    exact_match: float = Field(description="The share of examples answered token for token.")
+
+
+class TaskReport(BaseModel):
+    trained_on: int
+    held_out: int
+    steps: int
+    before: Score = Field(description="The base model's.")
+    after: Score
+    fresh_experts: int = Field(description="In each layer.")
+    older_experts: float = Field(description="Taken over from earlier tasks, in a mean layer.")
+    seconds: float
+
+
+class Progress(BaseModel):
+    stage: str
+    done: int = 0
+    total: int = 0
+    loss: float | None = None
+
+
+class Job(BaseModel):
+    id: str
+    name: str
+    status: Status
+    config: TaskConfig
+    examples: int
+    created: datetime
+    started: datetime | None = None
+    ended: datetime | None = None
+    progress: Progress | None = None
+    report: TaskReport | None = None
+    checkpoint: str | None = None
+    error: str | None = Field(None, description="Why it failed or was rejected.")
+
+
+class JobList(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[Job]
+
+
+class Checkpoint(BaseModel):
+    id: str
+    parent: str | None
+    created: datetime
+    change: str
+    tasks: list[str]
+    active: bool
+
+
+class CheckpointList(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[Checkpoint]

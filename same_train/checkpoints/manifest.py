@@ -1,0 +1,94 @@
+"""What a checkpoint says. Files are named by the SHA-256 of their content."""
+
+import hashlib
+from datetime import UTC, datetime
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from same_client.schemas import TaskReport
+from same_train.models.options import Fit
+
+FORMAT = 1
+
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Preparation(_Record):
+    """How pictures become pixels."""
+
+    size: int
+    fit: Fit
+    tiles: int = 1
+
+
+class Foundation(_Record):
+    """What experts were trained on top of, and can only be served on."""
+
+    model: str
+    revision: str | None
+    fingerprint: str
+    pictures: Preparation
+    rank: int
+
+    def mismatch(self, running: "Foundation") -> str | None:
+        """A model may be renamed or moved, so only its weights identify it."""
+        if self.fingerprint != running.fingerprint:
+            ours, theirs = (f"{f.model} (weights {f.fingerprint})" for f in (self, running))
+            return f"was made for the base model {ours}, not {theirs}"
+        if self.pictures != running.pictures:
+            return f"was made for pictures with {self.pictures}, not {running.pictures}"
+        if self.rank != running.rank:
+            return f"has experts of rank {self.rank}, not {running.rank}"
+        return None
+
+
+class Route(_Record):
+    """For each layer, its experts as (number, index into `files`).
+
+    An expert keeps its number through training. The file tells its versions apart.
+    """
+
+    files: tuple[Digest, ...]
+    layers: tuple[tuple[tuple[int, int], ...], ...]
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+
+class Task(_Record):
+    name: str
+    # The job that taught it. A name can be deleted and used again; this cannot.
+    job: str
+    route: Route
+    # None for a task that is served by name only.
+    gate: Digest | None
+    held_out: Digest
+    report: TaskReport
+
+    @property
+    def files(self) -> set[str]:
+        return {*self.route.files, self.held_out} | ({self.gate} if self.gate else set())
+
+
+class Manifest(_Record):
+    format: int = FORMAT
+    parent: str | None = None
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    change: str
+    foundation: Foundation
+    tasks: tuple[Task, ...] = ()
+    statistics: Digest | None = None
+
+    def task(self, name: str) -> Task | None:
+        return next((task for task in self.tasks if task.name == name), None)
+
+    @property
+    def files(self) -> set[str]:
+        own = {self.statistics} if self.statistics else set()
+        return own.union(*(task.files for task in self.tasks))

@@ -1,0 +1,70 @@
+"""The frozen model as the trainer runs it: transformers' own forward pass."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from same_train.gate.features import pool_text, probe_depth, probe_tokens
+from same_train.models.loading import BaseModel, Weights
+from same_train.models.pixels import Pixels
+
+_TEXT_BATCH = 16
+
+
+class FrozenModel:
+    """`pace` is called after every layer that runs, so that the caller can make way for others."""
+
+    def __init__(
+        self, base: BaseModel, weights: Weights, pace: Callable[[], None] = lambda: None
+    ) -> None:
+        base.backend.accelerate(weights.module)
+        self.base = base
+        self.text, self.head = weights.module.get_decoder(), weights.module.lm_head
+        self._picture_encoder = base.family.picture_encoder(weights.module)
+
+        def paced(module: Any, inputs: Any, output: Tensor) -> None:
+            pace()
+            if output.requires_grad:
+                output.register_hook(lambda gradient: pace())
+
+        for name, module in weights.module.named_modules():
+            if name.endswith(".mlp"):
+                module.register_forward_hook(paced)
+
+    @torch.no_grad()
+    def encode_picture(self, pixels: Pixels) -> Tensor:
+        backend = self.base.backend
+        batch = torch.from_numpy(pixels)[None].to(backend.device, backend.dtype)
+        return self._picture_encoder(batch)[0]
+
+    def embed(self, rows: Sequence[Sequence[int]]) -> Tensor:
+        """Padding is on the right, where the causal mask already hides it."""
+        tokens = pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
+        return self.text.embed_tokens(tokens.to(self.base.backend.device))
+
+    @torch.no_grad()
+    def read_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """The gate's features, [texts, hidden]. Call it before any experts are loaded."""
+        rows = [probe_tokens(self.base.renderer, text) for text in texts]
+        features = np.empty((len(rows), self.base.shape.hidden), np.float32)
+        order = sorted(range(len(rows)), key=lambda index: len(rows[index]))
+        for start in range(0, len(order), _TEXT_BATCH):
+            indices = order[start : start + _TEXT_BATCH]
+            states = self._probe(self.embed([rows[index] for index in indices]))
+            for index, own in zip(indices, states, strict=True):
+                features[index] = pool_text(own[: len(rows[index])])
+        return features
+
+    def _probe(self, embeddings: Tensor) -> Tensor:
+        layers, norm = self.text.layers, self.text.norm
+        self.text.layers = layers[: probe_depth(self.base.shape)]
+        self.text.norm = torch.nn.Identity()
+        try:
+            return self.text(inputs_embeds=embeddings, use_cache=False).last_hidden_state
+        finally:
+            self.text.layers, self.text.norm = layers, norm

@@ -1,0 +1,72 @@
+"""A route's experts as tensors, and their names in a checkpoint's files."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from same_kernels.interface import ROUTE_WIDTH, Shape
+from same_train.checkpoints.manifest import Route
+from same_train.errors import BadCheckpoint
+
+# Projections that read the same input are stored, and run, together.
+GROUPS = {"gate_up": ("gate_proj", "up_proj"), "down": ("down_proj",)}
+
+
+class Stack(NamedTuple):
+    """One layer's experts for the P projections of a group."""
+
+    shrink: Tensor  # [experts, P, rank + 1, inputs]: the rows of A, then the router's row
+    expand: Tensor  # [experts, P, rank, outputs]: Bᵀ, scaled by alpha / rank
+
+
+# For each layer, a stack for each group.
+RouteWeights = list[dict[str, Stack]]
+Tensors = dict[str, Tensor]
+
+
+def zero_stack(shape: Shape, group: str, experts: int, rank: int) -> Stack:
+    inputs, outputs = (shape.hidden, shape.ffn) if group == "gate_up" else (shape.ffn, shape.hidden)
+    front = experts, len(GROUPS[group])
+    return Stack(torch.zeros(*front, rank + 1, inputs), torch.zeros(*front, rank, outputs))
+
+
+def _names(layer: int, number: int) -> Iterator[tuple[str, str, int]]:
+    for group in GROUPS:
+        for index, part in enumerate(Stack._fields):
+            yield f"{layer}.{number}.{group}.{part}", group, index
+
+
+def name_tensors(weights: RouteWeights, numbers: Sequence[Sequence[int]]) -> Tensors:
+    return {
+        name: stacks[group][part][slot].to("cpu", torch.float16, copy=True).contiguous()
+        for layer, (stacks, own) in enumerate(zip(weights, numbers, strict=True))
+        for slot, number in enumerate(own)
+        for name, group, part in _names(layer, number)
+    }
+
+
+def read_route(
+    route: Route, read: Callable[[str], Tensors], shape: Shape, rank: int
+) -> RouteWeights:
+    """Refuses a route whose files have a tensor missing, misshapen or belonging to no expert."""
+    widths = [len(experts) for experts in route.layers]
+    if len(widths) != shape.layers or not all(0 < width <= ROUTE_WIDTH for width in widths):
+        raise BadCheckpoint(f"A route needs 1 to {ROUTE_WIDTH} experts in {shape.layers} layers.")
+    files = [read(digest) for digest in route.files]
+    weights = []
+    for layer, experts in enumerate(route.layers):
+        stacks = {group: zero_stack(shape, group, len(experts), rank) for group in GROUPS}
+        for slot, (number, file) in enumerate(experts):
+            for name, group, part in _names(layer, number):
+                target, tensor = stacks[group][part][slot], files[file].pop(name, None)
+                if tensor is None or tensor.shape != target.shape:
+                    fault = "missing from" if tensor is None else "the wrong shape in"
+                    raise BadCheckpoint(f"Tensor {name} is {fault} file {route.files[file]}.")
+                target.copy_(tensor)
+        weights.append(stacks)
+    for digest, unused in zip(route.files, files, strict=True):
+        if unused:
+            raise BadCheckpoint(f"Tensor {min(unused)} of file {digest} belongs to no expert.")
+    return weights

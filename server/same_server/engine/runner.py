@@ -1,0 +1,140 @@
+"""Turns what the scheduler decided into tensors, and runs it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from same_kernels.interface import BASE_ROUTE, PAGE, Batch
+from same_server.engine.bank import Bank
+from same_server.engine.capacity import PROBE_BATCH, Capacity, plan_pages
+from same_server.engine.decoder import Decoder
+from same_server.engine.sampling import Sampled, sample, to_device
+from same_server.engine.scheduler import Chunk, Step
+from same_server.engine.sequence import UNKNOWN, Sequence
+from same_train.gate.features import PROBE_TOKENS, Vector, pool_text
+from same_train.models.loading import BaseModel, Weights
+from same_train.models.pixels import Pixels
+
+_PROBE_PAGES = PROBE_TOKENS // PAGE
+
+
+@dataclass(frozen=True)
+class Pick:
+    sequence: Sequence
+    position: int
+    token: int
+    logprob: float | None
+    alternatives: tuple[tuple[int, float], ...]
+
+
+class Launch:
+    """A step's sampled tokens, on their way back from the device."""
+
+    def __init__(self, chunks: list[Chunk], sampled: Sampled) -> None:
+        self.rows = {chunk.sequence: row for row, chunk in enumerate(chunks)}
+        self.tokens, self._chunks = sampled.tokens, chunks
+        parts = [part for part in vars(sampled).values() if part is not None]
+        self._copies = [part.to("cpu", non_blocking=True) for part in parts]
+        self._copied = torch.cuda.current_stream().record_event() if self.tokens.is_cuda else None
+
+    def picks(self) -> Iterator[Pick]:
+        if self._copied:
+            self._copied.synchronize()
+        rows = zip(self._chunks, *(copy.tolist() for copy in self._copies), strict=True)
+        for chunk, token, *scores in rows:
+            wanted = chunk.sequence.chooser.sampling.logprobs
+            if wanted is None:
+                yield Pick(chunk.sequence, chunk.end, token, None, ())
+            else:
+                top = tuple(zip(scores[1][:wanted], scores[2], strict=False))
+                yield Pick(chunk.sequence, chunk.end, token, scores[0], top)
+
+
+class Runner:
+    def __init__(self, base: BaseModel, weights: Weights, capacity: Capacity) -> None:
+        self._backend = backend = base.backend
+        self._bank = Bank(backend, base.shape, base.foundation.rank, capacity.routes)
+        self._decoder = Decoder(weights.module, backend, base.shape, self._bank)
+        self._picture_encoder = base.family.picture_encoder(weights.module)
+        backend.accelerate(self._picture_encoder)
+        self.pages = plan_pages(capacity, base)
+        self._decoder.allocate_cache(self.pages, PROBE_BATCH * _PROBE_PAGES)
+
+    def encode_picture(self, pixels: Pixels) -> Tensor:
+        batch = torch.from_numpy(pixels)[None].to(self._backend.device, self._backend.dtype)
+        return self._picture_encoder(batch)[0]
+
+    def probe(self, texts: list[list[int]]) -> list[Vector]:
+        """The gate's features of up to PROBE_BATCH texts."""
+        pages = [
+            list(range(1 + index * _PROBE_PAGES, 1 + (index + 1) * _PROBE_PAGES))
+            for index in range(len(texts))
+        ]
+        batch = _batch([range(len(text)) for text in texts], pages, [BASE_ROUTE] * len(texts))
+        tokens = to_device([token for text in texts for token in text], self._backend.device)
+        states = self._decoder.probe_states(self._decoder.embed(tokens), batch)
+        return [pool_text(own) for own in states.cpu().split([len(text) for text in texts])]
+
+    def logits(self, step: Step, previous: Launch | None = None) -> Tensor:
+        """A row for each chunk that samples. `previous` holds the tokens not yet read back."""
+        for row, route in step.loads.items():
+            self._bank.load(row, route)
+        chunks = step.chunks
+        batch = _batch(
+            [range(chunk.start, chunk.end) for chunk in chunks],
+            [chunk.sequence.pages for chunk in chunks],
+            [chunk.sequence.slot for chunk in chunks],
+        )
+        hidden = self._decoder.hidden_states(self._embed(chunks, previous), batch)
+        ends = zip(chunks, batch.starts[1:].tolist(), strict=True)
+        last = [end - 1 for chunk, end in ends if chunk.samples]
+        if len(last) < len(hidden):
+            hidden = hidden[to_device(last, hidden.device).long()]
+        return self._decoder.logits(hidden)
+
+    def launch(self, step: Step, previous: Launch | None) -> Launch | None:
+        logits = self.logits(step, previous)
+        chunks = [chunk for chunk in step.chunks if chunk.samples]
+        if not chunks:
+            return None
+        for chunk in chunks:
+            chunk.sequence.tokens.append(UNKNOWN)
+        return Launch(chunks, sample(logits, [chunk.sequence.chooser for chunk in chunks]))
+
+    def _embed(self, chunks: list[Chunk], previous: Launch | None) -> Tensor:
+        device = self._backend.device
+        flat: list[int] = []
+        unread, pictures = {}, []
+        for chunk in chunks:
+            offset = len(flat) - chunk.start
+            flat += chunk.sequence.tokens[chunk.start : chunk.end]
+            if previous and flat[-1] == UNKNOWN:
+                unread[len(flat) - 1] = previous.rows[chunk.sequence]
+            for span in chunk.sequence.pictures:
+                start, end = max(span.start, chunk.start), min(span.end, chunk.end)
+                if start < end:
+                    features = span.features[start - span.start : end - span.start]
+                    pictures.append((offset + start, features))
+        tokens = to_device(flat, device)
+        if previous and unread:
+            sources = to_device(list(unread.values()), device)
+            tokens[to_device(list(unread), device)] = previous.tokens[sources]
+        embeddings = self._decoder.embed(tokens)
+        for row, features in pictures:
+            embeddings[row : row + len(features)] = features
+        return embeddings
+
+
+def _batch(positions: list[range], pages: list[list[int]], routes: list[int]) -> Batch:
+    table = np.zeros((len(pages), max(map(len, pages))), np.int32)
+    for row, own in zip(table, pages, strict=True):
+        row[: len(own)] = own
+    return Batch(
+        positions=np.array([position for own in positions for position in own], np.int32),
+        starts=np.cumsum([0, *map(len, positions)], dtype=np.int32),
+        pages=table,
+        routes=np.array(routes, np.int32),
+    )
