@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import torch
@@ -87,12 +87,7 @@ class Backend(Protocol, Generic[Matrix, Plan]):
         embeddings: Tensor,
         batch: Batch,
     ) -> Tensor:
-        """Plans `batch` and returns `forward(embeddings, plan)`, which has a row for each token.
-
-        A back end may pad the batch and replay a recording of an earlier call with the same
-        `forward`, so that must depend on nothing but its arguments and tensors that stay in place.
-        The result is valid until the next call.
-        """
+        """Plans `batch` and returns `forward(embeddings, plan)`, with a row for each token."""
 
     def project(self, x: Tensor, matrix: Matrix) -> Tensor: ...
 
@@ -119,3 +114,38 @@ class Backend(Protocol, Generic[Matrix, Plan]):
 
         The caller adds the result to `residual`. A back end may add a share of it there itself.
         """
+
+
+@dataclass(frozen=True)
+class StepLimits:
+    """The most that a batch may hold."""
+
+    sequences: int
+    tokens: int
+    routes: int  # besides the base model's
+    context: int  # positions in one sequence
+    decodes: bool  # whether steps of one token a sequence are usual
+
+
+class KernelFault(RuntimeError):
+    """A kernel does not run, or gives wrong results, on this machine."""
+
+
+@runtime_checkable
+class Rehearsing(Protocol):
+    """A back end that tries out its work at start-up, and records it to replay."""
+
+    def check(self, shape: Shape, rank: int, sequences: int) -> None:
+        """Raises `KernelFault` unless every operation agrees with a plain reference."""
+
+    def record_steps(
+        self, forward: Callable[[Tensor, Any], Tensor], hidden: int, limits: StepLimits
+    ) -> Callable[[Tensor, Batch], Tensor]:
+        """A faster `Backend.run` of `forward`, whose result is valid until its next call.
+
+        Batches are padded and a recording is replayed, so `forward` must depend on nothing but its
+        arguments and tensors that stay in place.
+        """
+
+    def record_module(self, module: nn.Module, size: Sequence[int]) -> Callable[[Tensor], Tensor]:
+        """A faster `module`, for inputs of that size that come from the host."""

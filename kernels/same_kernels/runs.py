@@ -21,9 +21,9 @@ def sequence_runs(batch: Batch, rows: int) -> Indices:
     return _cut(sequences, batch.starts[:-1], batch.starts[1:], rows)
 
 
-def route_runs(batch: Batch, rows: int) -> Indices:
-    """[runs, 3]: route, first row, end row. Rows of the base model are in none."""
+def route_runs(batch: Batch, rows: int, with_base: bool = False) -> Indices:
+    """[runs, 3]: route, first row, end row. The base model's rows are left out unless asked for."""
     changes = np.flatnonzero(np.diff(batch.routes, prepend=-1, append=-1))
     routes, bounds = batch.routes[changes[:-1]], batch.starts[changes]
-    routed = routes != BASE_ROUTE
+    routed = (routes != BASE_ROUTE) | with_base
     return _cut(routes[routed], bounds[:-1][routed], bounds[1:][routed], rows)

@@ -1,13 +1,15 @@
 """The Llama decoder over a flat batch, written once for every back end."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from same_kernels.interface import Backend, Batch, Experts, Shape
+from same_kernels.interface import Backend, Batch, Experts, Rehearsing, Shape, StepLimits
 from same_server.engine.bank import Bank
 from same_train.gate.features import probe_depth
 
@@ -48,6 +50,8 @@ class Decoder:
         positions = torch.arange(shape.context, device=backend.device)[None]
         cos, sin = text.rotary_emb(positions.float(), positions)
         self._rotations = torch.cat([part[0].chunk(2, -1)[0] for part in (cos, sin)], -1)
+        self._run_step: Callable[[Tensor, Batch], Tensor] = partial(backend.run, self._forward)
+        self._run_probe: Callable[[Tensor, Batch], Tensor] = partial(backend.run, self._probe)
 
     def allocate_cache(self, pages: int, probe_pages: int) -> None:
         self._caches = self._backend.new_cache(self._shape, pages + 1).unbind()
@@ -55,15 +59,20 @@ class Decoder:
         single = Shape(**vars(self._shape) | {"layers": 1})
         self._probe_cache = self._backend.new_cache(single, probe_pages + 1)[0]
 
+    def record(self, backend: Rehearsing, steps: StepLimits, probes: StepLimits) -> None:
+        """Call it once the cache is in place."""
+        self._run_step = backend.record_steps(self._forward, self._shape.hidden, steps)
+        self._run_probe = backend.record_steps(self._probe, self._shape.hidden, probes)
+
     def embed(self, tokens: Tensor) -> Tensor:
         return self._embeddings.index_select(0, tokens)
 
     def hidden_states(self, embeddings: Tensor, batch: Batch) -> Tensor:
-        return self._backend.run(self._forward, embeddings, batch)
+        return self._run_step(embeddings, batch)
 
     def probe_states(self, embeddings: Tensor, batch: Batch) -> Tensor:
         """The states part of the way up the base model, which the task gate reads."""
-        return self._backend.run(self._probe, embeddings, batch)
+        return self._run_probe(embeddings, batch)
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self._backend.project(hidden, self._head)

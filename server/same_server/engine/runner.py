@@ -1,19 +1,20 @@
 """Turns what the scheduler decided into tensors, and runs it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from same_kernels.interface import BASE_ROUTE, PAGE, Batch
+from same_kernels.interface import BASE_ROUTE, PAGE, Batch, KernelFault, Rehearsing, StepLimits
 from same_server.engine.bank import Bank
 from same_server.engine.capacity import PROBE_BATCH, Capacity, plan_pages
 from same_server.engine.decoder import Decoder
 from same_server.engine.sampling import Sampled, sample, to_device
 from same_server.engine.scheduler import Chunk, Step
 from same_server.engine.sequence import UNKNOWN, Sequence
+from same_train.errors import Unavailable
 from same_train.gate.features import PROBE_TOKENS, Vector, pool_text
 from same_train.models.loading import BaseModel, Weights
 from same_train.models.pixels import Pixels
@@ -56,16 +57,31 @@ class Launch:
 class Runner:
     def __init__(self, base: BaseModel, weights: Weights, capacity: Capacity) -> None:
         self._backend = backend = base.backend
+        if isinstance(backend, Rehearsing):
+            try:
+                backend.check(base.shape, base.foundation.rank, capacity.sequences)
+            except KernelFault as fault:
+                raise Unavailable(str(fault)) from fault
         self._bank = Bank(backend, base.shape, base.foundation.rank, capacity.routes)
         self._decoder = Decoder(weights.module, backend, base.shape, self._bank)
-        self._picture_encoder = base.family.picture_encoder(weights.module)
-        backend.accelerate(self._picture_encoder)
+        encoder = base.family.picture_encoder(weights.module)
+        backend.accelerate(encoder)
+        self._picture_encoder: Callable[[Tensor], Tensor] = encoder
         self.pages = plan_pages(capacity, base)
         self._decoder.allocate_cache(self.pages, PROBE_BATCH * _PROBE_PAGES)
+        if isinstance(backend, Rehearsing):
+            side, context = base.pixels.preparation.size, base.shape.context
+            self._picture_encoder = backend.record_module(encoder, (1, 3, side, side))
+            self._decoder.record(
+                backend,
+                StepLimits(
+                    capacity.sequences, capacity.step_tokens, capacity.routes, context, True
+                ),
+                StepLimits(PROBE_BATCH, PROBE_BATCH * PROBE_TOKENS, 0, PROBE_TOKENS, False),
+            )
 
     def encode_picture(self, pixels: Pixels) -> Tensor:
-        batch = torch.from_numpy(pixels)[None].to(self._backend.device, self._backend.dtype)
-        return self._picture_encoder(batch)[0]
+        return self._picture_encoder(torch.from_numpy(pixels)[None])[0]
 
     def probe(self, texts: list[list[int]]) -> list[Vector]:
         """The gate's features of up to PROBE_BATCH texts."""
