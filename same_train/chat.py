@@ -14,6 +14,8 @@ class Picture:
     """The bytes of a picture file, not yet decoded."""
 
     data: bytes = field(repr=False)
+    # Where in a request it came, for an error to name.
+    place: str = field(default="", compare=False)
 
     @cached_property
     def digest(self) -> str:

@@ -1,5 +1,8 @@
 """Errors whose message is meant for the user. The server maps them to HTTP in one place."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class SameError(Exception):
     code = "internal_error"
@@ -35,6 +38,18 @@ class NotFound(SameError):
     code = "not_found"
 
 
+class UnknownModel(NotFound):
+    code = "model_not_found"
+
+
+class Unauthorized(SameError):
+    code = "invalid_api_key"
+
+
+class Forbidden(SameError):
+    code = "forbidden"
+
+
 class Conflict(SameError):
     code = "conflict"
 
@@ -48,9 +63,15 @@ class Unavailable(SameError):
 
 
 class BadCheckpoint(SameError):
-    """Damaged, too new, or made for another model."""
+    """Damaged. An earlier one can stand in for it."""
 
     code = "bad_checkpoint"
+
+
+class UnusableCheckpoint(SameError):
+    """Too new, or made for another model. Only the operator can settle that."""
+
+    code = "unusable_checkpoint"
 
 
 class TrainingFailed(SameError):
@@ -61,3 +82,12 @@ class Rejected(SameError):
     """Training ran, but its result must not be served."""
 
     code = "rejected"
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Names the part of a request that a refusal is about."""
+    try:
+        yield
+    except InvalidInput as error:
+        raise type(error)(f"{place}: {error}", param=place) from error

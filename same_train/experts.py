@@ -94,6 +94,11 @@ class AttachedRoute:
             for index, projection in enumerate(projections):
                 projection.load(shrink[:, index], expand[:, index])
 
+    def unload(self) -> None:
+        for *_, projections in self.groups():
+            for projection in projections:
+                projection.experts = 0
+
     def dump(self) -> RouteWeights:
         def stack(projections: list[RoutedLinear]) -> Stack:
             parts = zip(*(projection.dump() for projection in projections), strict=True)

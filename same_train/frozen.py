@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from transformers import GradientCheckpointingLayer
 
 from same_train.gate.features import pool_text, probe_depth, probe_tokens
 from same_train.models.loading import BaseModel, Weights
@@ -27,13 +28,13 @@ class FrozenModel:
         self.text, self.head = weights.module.get_decoder(), weights.module.lm_head
         self._picture_encoder = base.family.picture_encoder(weights.module)
 
-        def paced(module: Any, inputs: Any, output: Tensor) -> None:
+        def paced(module: Any, inputs: Any, output: Any) -> None:
             pace()
-            if output.requires_grad:
+            if isinstance(output, Tensor) and output.requires_grad:
                 output.register_hook(lambda gradient: pace())
 
-        for name, module in weights.module.named_modules():
-            if name.endswith(".mlp"):
+        for module in weights.module.modules():
+            if isinstance(module, GradientCheckpointingLayer):
                 module.register_forward_hook(paced)
 
     @torch.no_grad()

@@ -1,5 +1,6 @@
 """Turns the bytes of a picture file into the RGB pixels that a viewer would show."""
 
+import base64
 import io
 import warnings
 from contextlib import suppress
@@ -26,6 +27,14 @@ _TURNS_UPRIGHT = {
 
 # `max_pixels` decides what is too large. Pillow's hard limit stays on, behind it.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def bytes_from_base64(text: str) -> bytes:
+    """In either alphabet, with or without padding and line breaks."""
+    try:
+        return base64.urlsafe_b64decode(text + "==")
+    except ValueError:
+        raise InvalidPicture("the picture is not valid base64") from None
 
 
 def open_picture(

@@ -130,8 +130,8 @@ class Renderer:
             raise InvalidInput("The model's chat template leaves out one of these messages.")
 
         spans, end_token = [], self._aliases[self.tokenizer.eos_token]
-        for index, following in zip(rest[::2], rest[1::2], strict=True):
-            message, part, is_last = typed[int(index)]
+        for number, following in zip(rest[::2], rest[1::2], strict=True):
+            message, part, is_last = typed[int(number)]
             # The space after "Assistant:" is the model's to write.
             start = len(text) - text.endswith(" ")
             text += part
@@ -153,4 +153,5 @@ class Renderer:
 
 def _joined_parts(message: Message) -> Iterator[str | Picture]:
     for is_text, run in groupby(message.parts or ("",), lambda part: isinstance(part, str)):
-        yield from ["\n".join(map(str, run))] if is_text else run
+        parts = list(run)
+        yield from ["\n".join(map(str, parts))] if is_text else parts

@@ -32,10 +32,14 @@ def zero_stack(shape: Shape, group: str, experts: int, rank: int) -> Stack:
     return Stack(torch.zeros(*front, rank + 1, inputs), torch.zeros(*front, rank, outputs))
 
 
+def tensor_name(layer: int, number: int, group: str, part: str) -> str:
+    return f"{layer}.{number}.{group}.{part}"
+
+
 def _names(layer: int, number: int) -> Iterator[tuple[str, str, int]]:
     for group in GROUPS:
         for index, part in enumerate(Stack._fields):
-            yield f"{layer}.{number}.{group}.{part}", group, index
+            yield tensor_name(layer, number, group, part), group, index
 
 
 def name_tensors(weights: RouteWeights, numbers: Sequence[Sequence[int]]) -> Tensors:

@@ -93,3 +93,39 @@ class Checkpoint(BaseModel):
 class CheckpointList(BaseModel):
     object: Literal["list"] = "list"
     data: list[Checkpoint]
+
+
+class Deleted(BaseModel):
+    name: str
+    deleted: Literal[True] = True
+
+
+class Span(BaseModel):
+    text: str
+    supervised: bool
+
+
+class Preview(BaseModel):
+    """What the server understood of a dataset."""
+
+    examples: int
+    pictures: int
+    distinct_answers: int = Field(description="Counted up to 1,000.")
+    format: str
+    files_used: list[str]
+    files_skipped: list[str]
+    held_out: int
+    steps: int
+    example: list[Span] = Field(description="The first example, as the model will read it.")
+    estimated_seconds: int
+
+
+class ErrorDetail(BaseModel):
+    message: str
+    type: str
+    param: str | None = None
+    code: str | None = None
+
+
+class ErrorBody(BaseModel):
+    error: ErrorDetail

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from same_client.schemas import TaskReport
+from same_train.errors import UnusableCheckpoint
 from same_train.models.options import Fit
 
 FORMAT = 1
@@ -84,6 +85,24 @@ class Manifest(_Record):
     foundation: Foundation
     tasks: tuple[Task, ...] = ()
     statistics: Digest | None = None
+
+    def child(
+        self, parent: str, change: str, tasks: tuple[Task, ...], statistics: str | None = None
+    ) -> "Manifest":
+        """`parent` is this checkpoint's id."""
+        return Manifest(
+            parent=parent,
+            change=change,
+            foundation=self.foundation,
+            tasks=tasks,
+            statistics=(statistics or self.statistics) if tasks else None,
+        )
+
+    def require(self, running: Foundation, checkpoint: str) -> None:
+        if fault := self.foundation.mismatch(running):
+            raise UnusableCheckpoint(
+                f"Checkpoint {checkpoint} {fault}. Use the same settings, or another --data-dir."
+            )
 
     def task(self, name: str) -> Task | None:
         return next((task for task in self.tasks if task.name == name), None)

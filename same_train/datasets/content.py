@@ -1,6 +1,5 @@
 """Turns the value of one cell or turn into text and pictures."""
 
-import base64
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +8,8 @@ from typing import Any
 from same_train.chat import Picture
 from same_train.datasets.columns import by_column, filled, is_blank
 from same_train.datasets.problems import BadData
+from same_train.errors import InvalidPicture
+from same_train.pictures import bytes_from_base64
 
 _PICTURE_TYPES = ("image", "image_url", "input_image")
 _TEXT_TYPES = ("text", "input_text", "output_text")
@@ -74,9 +75,9 @@ def picture_of(value: Any, load: LoadPicture) -> Picture | None:
 
 def _from_base64(text: str) -> Picture:
     try:
-        return Picture(base64.urlsafe_b64decode(text + "=="))
-    except ValueError:
-        raise BadData("the picture is not valid base64") from None
+        return Picture(bytes_from_base64(text))
+    except InvalidPicture as error:
+        raise BadData(str(error)) from None
 
 
 def _is_part(item: Any) -> bool:

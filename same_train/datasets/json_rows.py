@@ -8,6 +8,7 @@ from typing import IO, Any
 from same_train.datasets.columns import KNOWN, by_column, split_named
 from same_train.datasets.limits import DatasetLimits
 from same_train.datasets.problems import BadData
+from same_train.nesting import nests_past
 
 _CHUNK = 2**16
 _CONTENT = re.compile(r"\S")
@@ -129,17 +130,9 @@ def _unwrapped(value: Any) -> list[Any]:
 
 
 def _shallow(value: Any, limits: DatasetLimits) -> Any:
-    level = [value]
-    for _ in range(limits.json_nesting + 1):
-        containers = [item for item in level if isinstance(item, dict | list)]
-        if not containers:
-            return value
-        level = [
-            child
-            for item in containers
-            for child in (item.values() if isinstance(item, dict) else item)
-        ]
-    raise _too_deep(limits)
+    if nests_past(value, limits.json_nesting):
+        raise _too_deep(limits)
+    return value
 
 
 def _refusal(error: Exception, limits: DatasetLimits) -> BadData:

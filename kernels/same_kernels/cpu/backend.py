@@ -94,13 +94,17 @@ class CpuBackend:
         def project(index: int, inputs: np.ndarray, routed: np.ndarray) -> np.ndarray:
             matrix, bank = matrices[index], experts[index]
             out = np.empty((len(inputs), matrix.outputs), np.float32)
+            shrink, shrink_scales, expand, expand_scales = bank.buffers
             routed_product(
                 inputs,
                 *matrix.packed,
                 out,
                 plan.route_runs,
                 bank.counts.numpy(),
-                *[buffer.numpy() for buffer in bank.buffers],
+                shrink.numpy(),
+                shrink_scales.numpy(),
+                expand.numpy(),
+                expand_scales.numpy(),
                 bank.rank,
                 routed,
                 torch.get_num_threads(),

@@ -42,8 +42,9 @@ parallel = _compiler(cache=True, parallel=True)
 def use_threads(count: int) -> None:
     """Sets how many threads run the calling thread's kernels, torch's included."""
     count = min(count, numba.config.NUMBA_NUM_THREADS)
-    numba.set_num_threads(count)
-    torch.set_num_threads(count)
+    if not count == torch.get_num_threads() == numba.get_num_threads():
+        numba.set_num_threads(count)
+        torch.set_num_threads(count)
 
 
 @serial

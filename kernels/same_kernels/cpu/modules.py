@@ -15,7 +15,6 @@ from same_kernels.cpu.matrix import Matrix
 
 _TANH = 2 * math.sqrt(2 / math.pi)
 _GELUS = {GELUTanh: (_TANH, _TANH * 0.044715), QuickGELUActivation: (1.702, 0.0)}
-_VISION_TOWERS = ("clip_vision_model", "idefics3_vision")
 
 
 class _FrozenProduct(torch.autograd.Function):
@@ -77,6 +76,6 @@ def accelerate(root: nn.Module, like: Array) -> None:
                 setattr(parent, name, PackedLinear(child, like))
             elif type(child) in _GELUS:
                 setattr(parent, name, _Gelu(*_GELUS[type(child)]))
-        if isinstance(parent, PreTrainedModel) and parent.config.model_type in _VISION_TOWERS:
+        if isinstance(parent, PreTrainedModel) and hasattr(parent.config, "patch_size"):
             parent.set_attn_implementation(_register_attention(like))
     root.float()

@@ -90,10 +90,10 @@ def _emit_stores(builder: Any, sums: Any, addend: _Operand | None, out: _Operand
     width = max(column for _, column in sums) + LANES
     with builder.if_else(builder.icmp_signed(">=", out.shape[1], _INDEX(width))) as (whole, edge):
         with whole:
-            for cell, total in sums.items():
+            for (row, column), total in sums.items():
                 if addend:
-                    total = builder.fadd(total, addend.load(*cell, _FLOATS))
-                builder.store(total, out.at(*cell, _FLOATS), align=4)
+                    total = builder.fadd(total, addend.load(row, column, _FLOATS))
+                builder.store(total, out.at(row, column, _FLOATS), align=4)
         with edge:
             single = ir.FloatType()
             for (row, first), total in sums.items():

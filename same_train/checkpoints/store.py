@@ -1,0 +1,224 @@
+"""The checkpoints of a data directory. Any number of processes may read and write at once."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+from filelock import FileLock
+from pydantic import BaseModel, ValidationError
+
+from same_train.checkpoints.files import digest_of, publish, scratch
+from same_train.checkpoints.manifest import FORMAT, Foundation, Manifest, Task
+from same_train.errors import BadCheckpoint, Conflict, NotFound, UnusableCheckpoint
+
+DEFAULT_KEEP = 20
+
+
+class Pointer(BaseModel, frozen=True):
+    """The store's only mutable state."""
+
+    active: str | None = None
+    # The jobs whose tasks were deleted. No checkpoint serves those again.
+    deleted: tuple[str, ...] = ()
+
+
+class _Moved(Exception):
+    """The active checkpoint is no longer the one that a draft was built on."""
+
+
+class Store:
+    def __init__(self, root: Path, keep: int = DEFAULT_KEEP) -> None:
+        self._root, self._keep = root, keep
+        self._manifests, self._files = root / "checkpoints", root / "files"
+        for folder in (root, self._manifests, self._files, root / "scratch"):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock = FileLock(root / "store.lock")
+
+    def scratch(self) -> AbstractContextManager[Path]:
+        return scratch(self._root / "scratch")
+
+    def pointer(self) -> Pointer:
+        path = self._root / "active.json"
+        try:
+            return Pointer.model_validate_json(path.read_bytes()) if path.exists() else Pointer()
+        except ValidationError as error:
+            raise UnusableCheckpoint("The data directory's active.json is damaged.") from error
+
+    def ids(self) -> list[str]:
+        return sorted(path.stem for path in self._manifests.glob("*.json"))
+
+    def find(self, prefix: str) -> str:
+        matches = [own for own in self.ids() if prefix and own.startswith(prefix)]
+        if len(matches) != 1:
+            many = "more than one" if matches else "no"
+            raise NotFound(f"There is {many} checkpoint whose id starts with {prefix[:64]!r}.")
+        return matches[0]
+
+    def manifest(self, checkpoint: str) -> Manifest:
+        """As it may be served: without the tasks that have since been deleted."""
+        try:
+            content = (self._manifests / f"{checkpoint}.json").read_bytes()
+        except FileNotFoundError as error:
+            raise BadCheckpoint(f"The manifest of checkpoint {checkpoint} is missing.") from error
+        if _id_of(content) != checkpoint:
+            raise BadCheckpoint(f"The manifest of checkpoint {checkpoint} is damaged.")
+        if (found := json.loads(content)["format"]) > FORMAT:
+            raise UnusableCheckpoint(
+                f"Checkpoint {checkpoint} has format {found}, and this version of same-serve "
+                f"reads formats up to {FORMAT}. Upgrade same-serve."
+            )
+        manifest, deleted = Manifest.model_validate_json(content), self.pointer().deleted
+        tasks = tuple(task for task in manifest.tasks if task.job not in deleted)
+        return manifest.model_copy(update={"tasks": tasks})
+
+    def history(self) -> dict[str, Manifest]:
+        """Every readable checkpoint, oldest first."""
+        found = {}
+        for checkpoint in self.ids():
+            with suppress(BadCheckpoint):
+                found[checkpoint] = self.manifest(checkpoint)
+        return dict(sorted(found.items(), key=lambda pair: pair[1].created))
+
+    def verified(self, digest: str) -> Path:
+        path = self._files / digest
+        try:
+            if digest_of(path) == digest:
+                return path
+        except FileNotFoundError as error:
+            raise BadCheckpoint(f"File {digest} is missing.") from error
+        raise BadCheckpoint(f"File {digest} is damaged: its content has another hash.")
+
+    def profiles(self, tasks: Iterable[Task]) -> dict[str, dict[str, Any]]:
+        """What the gate knows of each task that it may choose."""
+        return {t.name: safetensors.numpy.load_file(self.verified(t.gate)) for t in tasks if t.gate}
+
+    def start(self, foundation: Foundation) -> None:
+        """Makes the first checkpoint, which has no task, so that there is one to roll back to."""
+        with self._lock:
+            ids, history = self.ids(), self.history()
+            unused = len(ids) == len(history) and not any(m.tasks for m in history.values())
+            pointer = self.pointer()
+            if unused and (
+                pointer.active not in history
+                or history[pointer.active].foundation.mismatch(foundation)
+            ):
+                self._append(Manifest(change="the base model", foundation=foundation))
+                for checkpoint in ids:
+                    (self._manifests / f"{checkpoint}.json").unlink()
+            elif pointer.active is None:
+                raise UnusableCheckpoint("The data directory's active.json is missing.")
+            elif pointer.active in history:
+                history[pointer.active].require(foundation, pointer.active)
+
+    def activate(self, checkpoint: str, instead_of: str | None = None) -> None:
+        """With `instead_of`, does nothing unless that one is still active."""
+        with self._lock:
+            if instead_of in (None, self.pointer().active):
+                self._point(active=self.find(checkpoint))
+
+    def check_name_is_free(self, name: str) -> None:
+        active = self.pointer().active
+        if active and self.manifest(active).task(name):
+            raise Conflict(
+                f"There is already a task named '{name}'. Delete it first, or choose another name.",
+                param="name",
+            )
+
+    def delete_task(self, name: str) -> bool:
+        """From every checkpoint, old ones included. False if none has it."""
+        with self._lock:
+            history, pointer = self.history(), self.pointer()
+            jobs = {task.job for m in history.values() if (task := m.task(name))}
+            deleted, active = (*pointer.deleted, *sorted(jobs)), history.get(pointer.active or "")
+            if active and active.task(name):
+                tasks = tuple(task for task in active.tasks if task.name != name)
+                assert pointer.active
+                self._append(
+                    active.child(pointer.active, f"deleted {name}", tasks), deleted=deleted
+                )
+            elif jobs:
+                self._point(deleted=deleted)
+            self.prune()
+        return bool(jobs)
+
+    @contextmanager
+    def draft(self, name: str) -> Iterator["Draft"]:
+        """For adding the task `name`. The block ends early and quietly if the pointer has moved."""
+        self.check_name_is_free(name)
+        checkpoint = self.pointer().active
+        assert checkpoint, "call start() first"
+        with self.scratch() as folder:
+            try:
+                yield Draft(self, checkpoint, folder)
+            except (_Moved, BadCheckpoint):
+                # A deletion also takes away files that the draft may have been reading.
+                if self.pointer().active == checkpoint:
+                    raise
+
+    def commit(self, manifest: Manifest, staged: dict[str, Path]) -> str:
+        with self._lock:
+            if self.pointer().active != manifest.parent:
+                raise _Moved
+            for digest, path in staged.items():
+                publish(path, self._files / digest)
+            checkpoint = self._append(manifest)
+            self.prune()
+        return checkpoint
+
+    def prune(self) -> None:
+        """Keeps the newest checkpoints, the active one, and the last copy of every task."""
+        with self._lock:
+            history = self.history()
+            last_copies = {task.job: own for own, m in history.items() for task in m.tasks}
+            kept = {*list(history)[-self._keep :], *last_copies.values(), self.pointer().active}
+            for checkpoint in history.keys() - kept:
+                (self._manifests / f"{checkpoint}.json").unlink()
+            # An unreadable manifest may yet be repaired, and could need any file.
+            if set(self.ids()) <= kept:
+                used = set().union(*(m.files for own, m in history.items() if own in kept))
+                for path in self._files.iterdir():
+                    if path.name not in used:
+                        path.unlink()
+
+    def _append(self, manifest: Manifest, **changes: object) -> str:
+        content = manifest.model_dump_json().encode()
+        self._write(self._manifests / f"{_id_of(content)}.json", content)
+        self._point(active=_id_of(content), **changes)
+        return _id_of(content)
+
+    def _point(self, **changes: object) -> None:
+        pointer = self.pointer().model_copy(update=changes)
+        self._write(self._root / "active.json", pointer.model_dump_json().encode())
+
+    def _write(self, path: Path, content: bytes) -> None:
+        temporary = self._root / "writing.tmp"  # the lock is held, so one name is enough
+        temporary.write_bytes(content)
+        publish(temporary, path)
+
+
+class Draft:
+    """A checkpoint in the making. Nothing of it is visible before `commit`."""
+
+    def __init__(self, store: Store, checkpoint: str, folder: Path) -> None:
+        self.parent = store.manifest(checkpoint)
+        self._store, self._parent_id, self._folder = store, checkpoint, folder
+        self._staged: dict[str, Path] = {}
+
+    def add(self, write: Callable[[Path], object]) -> str:
+        path = self._folder / str(len(self._staged))
+        write(path)
+        self._staged[digest := digest_of(path)] = path
+        return digest
+
+    def commit(self, task: Task, statistics: str) -> str:
+        tasks = (*self.parent.tasks, task)
+        manifest = self.parent.child(self._parent_id, f"learned {task.name}", tasks, statistics)
+        return self._store.commit(manifest, self._staged)
+
+
+def _id_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]

@@ -1,0 +1,51 @@
+"""The running uncentred covariance of a layer's inputs, at low rank.
+
+    Cᵗ = (αₜ₋₁ Cᵗ⁻¹ + nₜ Ĉᵗ) / αₜ,    αₜ = αₜ₋₁ + nₜ
+
+Only C ≈ V Σ Vᵀ is kept: the fewest leading components that hold a share δ of the energy.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+COMPONENTS = 256
+ENERGY = 0.9999  # δ. A few huge activations hold most of the energy, so it must be close to 1.
+DAMPING = 0.02  # μ, as a share of the mean eigenvalue
+
+
+@dataclass(frozen=True)
+class Covariance:
+    vectors: Tensor  # V: [inputs, components]
+    values: Tensor  # Σ: [components], largest first
+    trace: Tensor  # of the whole of C, dropped components included
+    count: Tensor  # α
+
+    @classmethod
+    def empty(cls, inputs: int, device: torch.device) -> "Covariance":
+        with device:
+            return cls(torch.zeros(inputs, 0), torch.zeros(0), torch.zeros(()), torch.zeros(()))
+
+    @property
+    def damping(self) -> Tensor:
+        return DAMPING * self.trace / len(self.vectors)
+
+    def merged(
+        self, x: Tensor, components: int = COMPONENTS, energy: float = ENERGY
+    ) -> "Covariance":
+        """With the rows of `x` added. C = FFᵀ has the eigenvalues of the small matrix FᵀF."""
+        count = self.count + len(x)
+        older = self.vectors * (self.values * self.count).sqrt()
+        factor = (torch.cat([older, x.T], 1) / count.sqrt()).double()
+        values, mixes = (part.flip(-1) for part in torch.linalg.eigh(factor.T @ factor))
+        before = values.cumsum(0) - values
+        wanted = (before < energy * values.sum()) & (values > 1e-9 * values[0])
+        kept = min(components, int(wanted.sum()))
+        vectors = factor @ mixes[:, :kept] / values[:kept].sqrt()
+        trace = (self.count * self.trace + x.square().sum()) / count
+        return Covariance(vectors.float(), values[:kept].float(), trace, count)
+
+    def rescale(self, update: Tensor, gains: Tensor) -> Tensor:
+        """update · (V diag(gains) Vᵀ + I − VVᵀ), with no matrix of inputs × inputs."""
+        return torch.addmm(update, update @ self.vectors * (gains - 1), self.vectors.T)

@@ -1,0 +1,1 @@
+"""From a conversation to text: choosing a route, feeding the engine, reading its tokens."""

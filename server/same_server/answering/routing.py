@@ -1,0 +1,89 @@
+"""Encodes a request's pictures, and settles which route answers it."""
+
+import asyncio
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from same_server.answering.catalog import Catalog, Served
+from same_server.answering.recent import Recent
+from same_server.engine.engine import Engine
+from same_train.chat import Picture
+from same_train.checkpoints.manifest import Task
+from same_train.errors import UnknownModel
+from same_train.gate.choice import Choice
+from same_train.gate.features import Features, Query, Vector, pool_picture, probe_tokens
+
+_MODEL_NAME = re.compile(r"same(?::([\w-]+))?(?:@(\w+))?", re.ASCII)
+_PICTURE_BYTES = {"cpu": 64 * 2**20, "cuda": 512 * 2**20}
+_TEXT_BYTES = 8 * 2**20
+_DECODING_THREADS = 4
+_PICTURES_AHEAD = 16  # decoded but not yet encoded
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a model name means."""
+
+    served: Served
+    task: Task | None
+    gated: bool
+
+
+@dataclass(frozen=True)
+class Encoded:
+    features: Tensor
+    pooled: Vector
+
+
+class Router:
+    def __init__(self, engine: Engine, catalog: Catalog) -> None:
+        self._engine, self._catalog = engine, catalog
+        self._pictures: Recent[Encoded] = Recent(_PICTURE_BYTES[engine.base.backend.device.type])
+        self._texts: Recent[Vector] = Recent(_TEXT_BYTES)
+        self._decoders = ThreadPoolExecutor(
+            _DECODING_THREADS, "pictures", torch.set_num_threads, (1,)
+        )
+        self._ahead = asyncio.Semaphore(_PICTURES_AHEAD)
+
+    async def target(self, model: str) -> Target:
+        match = _MODEL_NAME.fullmatch(model)
+        name, checkpoint = match.groups() if match else (None, None)
+        served = await self._catalog.checkpoint(checkpoint) if checkpoint else self._catalog.active
+        task = served.manifest.task(name) if name else None
+        if not match or (name not in (None, "base") and task is None):
+            raise UnknownModel(
+                f"The model {model[:100]!r} does not exist. Ask for 'same', 'same:base' or "
+                "'same:TASK'; GET /v1/models lists them.",
+                param="model",
+            )
+        return Target(served, task, gated=name is None)
+
+    async def encode(self, picture: Picture) -> Encoded:
+        """Once, for the gate and the prompt alike."""
+        if (encoded := self._pictures.get(picture.digest)) is None:
+            async with self._ahead:
+                decoding = self._decoders.submit(self._engine.base.pixels, picture)
+                encoding = self._engine.encode_picture(await asyncio.wrap_future(decoding))
+                features = await asyncio.wrap_future(encoding)
+            pooling = self._decoders.submit(pool_picture, features)
+            encoded = Encoded(features, await asyncio.wrap_future(pooling))
+            self._pictures.put(picture.digest, encoded, encoded.features.nbytes)
+        return encoded
+
+    async def choose(self, served: Served, query: Query, picture: Vector | None) -> Choice:
+        if not served.gate.could_match(query):
+            return Choice(None, 1.0)
+        reads_system = query.system and served.gate.reads_system
+        system = await self._read(query.system) if reads_system else None
+        return served.gate.choose(Features(await self._read(query.text), system, picture))
+
+    async def _read(self, text: str) -> Vector:
+        tokens = await asyncio.to_thread(probe_tokens, self._engine.base.renderer, text)
+        if (vector := self._texts.get(key := repr(tokens))) is None:
+            vector = await asyncio.wrap_future(self._engine.probe(tokens))
+            self._texts.put(key, vector, vector.nbytes + len(key))
+        return vector

@@ -1,0 +1,36 @@
+"""History and rollback."""
+
+import asyncio
+
+from fastapi import APIRouter
+
+from same_client.schemas import Checkpoint, CheckpointList
+from same_server.api.transport import TheService
+from same_train.checkpoints.manifest import Manifest
+
+router = APIRouter(prefix="/checkpoints", tags=["checkpoints"])
+
+
+@router.get("")
+async def list_checkpoints(service: TheService) -> CheckpointList:
+    """Oldest first."""
+    history, active = await asyncio.to_thread(service.store.history), service.catalog.active.id
+    return CheckpointList(data=[_shown(own, m, own == active) for own, m in history.items()])
+
+
+@router.post("/{id}/activate")
+async def activate_checkpoint(service: TheService, id: str) -> Checkpoint:
+    """Requests that have begun end on the route that they began with. A prefix of `id` will do."""
+    served = await service.catalog.activate(id)
+    return _shown(served.id, served.manifest, active=True)
+
+
+def _shown(checkpoint: str, manifest: Manifest, active: bool) -> Checkpoint:
+    return Checkpoint(
+        id=checkpoint,
+        parent=manifest.parent,
+        created=manifest.created,
+        change=manifest.change,
+        tasks=[task.name for task in manifest.tasks],
+        active=active,
+    )

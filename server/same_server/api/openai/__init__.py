@@ -1,0 +1,1 @@
+"""The endpoints that follow OpenAI's API."""

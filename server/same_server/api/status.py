@@ -1,0 +1,35 @@
+"""Health and metrics."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse, RedirectResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from pydantic import BaseModel
+
+from same_server.api.transport import TheService
+from same_train.errors import Unavailable
+
+router = APIRouter(tags=["status"])
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+@router.get("/", include_in_schema=False)
+async def home() -> Response:
+    return RedirectResponse("docs")
+
+
+@router.get("/health")
+async def health(service: TheService) -> Health:
+    """200 only while the server can answer."""
+    if not service.engine.alive:
+        raise Unavailable("The engine has stopped. The server's log says why.")
+    return Health()
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(service: TheService) -> Response:
+    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)

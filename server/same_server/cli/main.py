@@ -1,0 +1,27 @@
+"""The entry point."""
+
+import typer
+
+from same_server.cli import local, remote
+from same_server.cli.options import command
+
+app = typer.Typer(
+    help="A server for vision-language models that keeps learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+for function in (
+    local.serve,
+    remote.learn,
+    remote.chat,
+    remote.tasks,
+    remote.rollback,
+    remote.cancel,
+    remote.retry,
+    remote.delete,
+    local.train,
+):
+    app.command()(command(function))

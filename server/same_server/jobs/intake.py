@@ -1,0 +1,49 @@
+"""Checks a dataset against the model, before any job is made for it."""
+
+import secrets
+from datetime import UTC, datetime
+from pathlib import Path
+
+from same_client.schemas import Job, TaskConfig
+from same_server.settings import TrainingSettings
+from same_train.chat import Conversation
+from same_train.checkpoints.store import Store
+from same_train.datasets.importing import Summary, import_dataset
+from same_train.models.loading import BaseModel
+from same_train.schedule import check_size
+
+
+def check_dataset(
+    base: BaseModel, settings: TrainingSettings, source: Path, checked: Path, upload: str | None
+) -> Summary:
+    """Writes the examples to `checked`. `upload` is the sender's name for an uploaded `source`."""
+
+    def render(conversation: Conversation) -> None:
+        base.renderer.example(conversation)
+
+    limits, confined = settings.dataset_limits, upload is not None
+    summary = import_dataset(
+        source, checked, name=upload, check=render, limits=limits, confined=confined
+    )
+    check_size(summary.examples)
+    return summary
+
+
+def new_job(name: str, config: TaskConfig, examples: int) -> Job:
+    return Job(
+        id=f"job.{secrets.token_hex(6)}",  # no task's name has a dot
+        name=name,
+        status="queued",
+        config=config,
+        examples=examples,
+        created=datetime.now(UTC),
+    )
+
+
+def as_succeeded(job: Job, store: Store) -> Job | None:
+    """A job has succeeded if a checkpoint has its task, whatever became of its trainer."""
+    for checkpoint, manifest in store.history().items():
+        if (task := manifest.task(job.name)) and task.job == job.id:
+            done = {"status": "succeeded", "checkpoint": checkpoint, "report": task.report}
+            return job.model_copy(update=done | {"ended": manifest.created, "progress": None})
+    return None

@@ -1,0 +1,88 @@
+"""Puts the parts of a server together."""
+
+import asyncio
+import gc
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import numpy as np
+import torch
+
+from same_server.answering.answerer import Answerer, Ask
+from same_server.answering.catalog import Catalog
+from same_server.engine.capacity import Capacity
+from same_server.engine.engine import Engine
+from same_server.engine.sampling import Sampling
+from same_server.jobs.process import Trainer
+from same_server.jobs.queue import JobQueue
+from same_server.keys import Keys
+from same_server.metrics import Metrics, State
+from same_server.settings import Settings
+from same_server.sharing import Sharing
+from same_train.chat import Conversation, Message
+from same_train.checkpoints.store import Store
+from same_train.models.loading import load_model
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store = Store(settings.data_dir, settings.keep_checkpoints)
+        self.keys = Keys.of(settings)
+        threads = settings.threads or torch.get_num_threads()
+        # Only the engine's thread may have helpers. With more of them than cores, OpenMP puts
+        # them to sleep between kernels.
+        torch.set_num_threads(1)
+
+        base, weights = load_model(settings)
+        device = base.backend.device
+        self.catalog = Catalog(self.store, base)
+        sharing = Sharing(device, threads)
+        capacity = Capacity.of(
+            device,
+            settings.max_running,
+            settings.step_tokens,
+            settings.resident_routes,
+            settings.cache_tokens,
+        )
+        self.engine = Engine(base, weights, capacity, sharing.pace_engine)
+        self.metrics = Metrics()
+        places = capacity.sequences + settings.max_waiting
+        self.answerer = Answerer(self.engine, self.catalog, self.metrics, places)
+        # On a CPU the engine has packed copies, and the originals are let go.
+        trainer = Trainer(settings, weights if device.type == "cuda" else None, sharing)
+        self.jobs = JobQueue(settings, self.store, self.catalog, trainer)
+        self.metrics.registry.register(
+            State(self.engine.scheduler, lambda: self.catalog.active.id, lambda: self.jobs.running)
+        )
+        self.closing = False
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await self._warm_up()
+        # What start-up made lives for good, so collections need not walk it in mid-stream.
+        gc.collect()
+        gc.freeze()
+        background = [
+            asyncio.create_task(work) for work in (self.catalog.watch(), self.jobs.work())
+        ]
+        try:
+            yield
+        finally:
+            for task in background:
+                task.cancel()
+            await asyncio.wait(background)
+            await asyncio.to_thread(self.engine.close)
+
+    async def _warm_up(self) -> None:
+        """Compiles the kernels, so that no request waits for that."""
+
+        async def greeting() -> Conversation:
+            return [Message("user", ("Hello",))]
+
+        unrecorded = Answerer(self.engine, self.catalog, Metrics(), 1)
+        async with unrecorded.answer(Ask("same:base", greeting, Sampling(), max_tokens=2)) as reply:
+            async for _ in reply:
+                pass
+        size = self.engine.base.foundation.pictures.size
+        await asyncio.wrap_future(self.engine.encode_picture(np.zeros((3, size, size), np.float32)))
