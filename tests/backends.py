@@ -1,5 +1,6 @@
 """Every back end under test, with the largest error that its logits may have."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 
 import torch
@@ -13,6 +14,11 @@ TRITON_DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 def triton_backend(dtype, recorder=None):
     from same_kernels.gpu.backend import GpuBackend
 
+    if TRITON_DEVICE.type == "cpu":
+        from triton.runtime.interpreter import interpreter_builder as builder
+
+        # It spends a third of its time on overflow checks whose results it then ignores.
+        builder.options = replace(builder.options, sanitize_overflow=False)
     return GpuBackend(TRITON_DEVICE, dtype, recorder)
 
 

@@ -111,7 +111,7 @@ def attend(queries: Tensor, cache: Tensor, plan: Plan, processors: int) -> Tenso
         splits, lanes = max(1, min(_MOST_SPLITS, wanted)), 16
     keys, warps, stages = (16, 2, 3) if splits > 1 else (64, 4, 3)
     if queries.dtype == torch.float32:  # twice the shared memory, and no tensor cores
-        lanes, keys, stages = 16, 16, 2
+        lanes, keys, stages = min(lanes, 32), min(keys, 32), 1
 
     out = parts = log_masses = torch.empty_like(queries)
     if splits > 1:

@@ -27,11 +27,11 @@ class GpuBackend:
     ) -> None:
         self.device, self.dtype, self._recorder = device, dtype, recorder
         self._side: torch.cuda.Stream | None = None
-        self._processors = _INTERPRETED_PROCESSORS
+        self.processors = _INTERPRETED_PROCESSORS
         if device.type == "cuda":
             self._recorder = recorder or record_graphs
             self._side = torch.cuda.Stream(device, priority=-1)
-            self._processors = torch.cuda.get_device_properties(device).multi_processor_count
+            self.processors = torch.cuda.get_device_properties(device).multi_processor_count
             if dtype == torch.float32:  # a vision tower starts with a convolution
                 torch.backends.cudnn.allow_tf32 = False
 
@@ -86,7 +86,7 @@ class GpuBackend:
     ) -> Tensor:
         # Two launches, because a sequence may read pages that another writes in this step.
         queries = rotary.rotate_and_store(qkv, rotations, cache, shape, plan)
-        return attention.attend(queries, cache, plan, self._processors)
+        return attention.attend(queries, cache, plan, self.processors)
 
     def feed_forward(
         self,

@@ -89,7 +89,7 @@ def _launch(lows: Tensor, base: Tensor, out: Tensor, experts: Experts, plan: Pla
         WIDTH=ROUTE_WIDTH,
         ROWS=plan.kind.route_rows,
         COLUMNS=_COLUMNS,
-        LANES=16 if out.dtype == torch.float32 else 64,
+        LANES=32 if out.dtype == torch.float32 else 64,
         num_warps=2 if plan.kind.decode else 4,
     )
 

@@ -89,14 +89,19 @@ class RecordedSteps:
         self._states[: layout.tokens].copy_(states)
 
 
+def twin(module: nn.Module) -> nn.Module:
+    """A module of its own on the very same weights."""
+    shared = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
+    return copy.deepcopy(module, shared)
+
+
 class RecordedModule:
     """A module for inputs of one size, which come from the host."""
 
     def __init__(self, module: nn.Module, example: Tensor, recorder: Recorder) -> None:
         # transformers leaves hooks that cannot be pickled on a module that it has run, and the
-        # trainer is yet to be sent this one. A twin on the same weights takes them instead.
-        shared = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
-        self._module, self._input = copy.deepcopy(module, shared), example
+        # trainer is yet to be sent this one.
+        self._module, self._input = twin(module), example
         with torch.no_grad():
             self._output = torch.empty_like(self._module(example))
             (self._replay,) = recorder([lambda: self._output.copy_(self._module(self._input))])

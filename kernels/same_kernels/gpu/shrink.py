@@ -97,7 +97,7 @@ def shrink(x: Tensor, experts: Experts, projections: int, plan: Plan) -> Tensor:
     (tokens, inputs), rank = x.shape, experts.rank
     span, step, stages = (256, 256, 1) if plan.kind.decode else (1024, 128, 3)
     if x.dtype == torch.float32:  # twice the shared memory, and no tensor cores
-        step = 32
+        step, stages = 64, 1
     splits, expert_lanes = triton.cdiv(inputs, span), projections * (rank + 1)
     parts = x.new_empty(tokens, splits, ROUTE_WIDTH * expert_lanes, dtype=torch.float32)
     _shrink[triton.cdiv(parts.shape[2], _LANES), splits, len(plan.route_runs)](
