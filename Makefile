@@ -4,7 +4,7 @@ TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 
-.PHONY: setup serve test lint
+.PHONY: setup serve test lint check-kernels bench-gpu
 
 setup: .venv/ready
 
@@ -30,3 +30,9 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+check-kernels: setup
+	$(BIN)/pytest tests/kernels tests/engine
+
+bench-gpu: setup
+	$(BIN)/python -m benchmarks.gpu $(ARGS)

@@ -1,7 +1,8 @@
 """The whole engine on the Triton kernels, with padded and replayed steps, beside transformers."""
 
 import queue
-from multiprocessing.reduction import ForkingPickler
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from backends import TRITON_DEVICE, triton_backend
 from rigs import packed_route, reference_logits, sequence_of
 from same_server.engine.capacity import Capacity
 from same_server.engine.engine import Engine
+from same_server.engine.runner import Runner
 from same_server.engine.sampling import Chooser, Sampling
 from same_train.chat import Message
 from same_train.frozen import FrozenModel
@@ -39,14 +41,13 @@ def load(folder):
 @pytest.fixture(scope="module", params=[("llava", True), ("smolvlm", False)], ids=str)
 def served(request, models):
     family, overlap = request.param
-    base, weights = load(models[family])
-    engine = Engine(base, weights, Capacity(3, 32, 1, 256), overlap=overlap)
-    yield models[family], engine, weights
+    engine = Engine(*load(models[family]), Capacity(3, 32, 1, 256), overlap=overlap)
+    yield models[family], engine
     engine.close()
 
 
 def test_it_answers_as_transformers_does(served):
-    folder, engine, _ = served
+    folder, engine = served
     base, asked = engine.base, []
 
     def encode(pixels):
@@ -68,16 +69,22 @@ def test_it_answers_as_transformers_does(served):
 
 
 def test_its_probe_reads_what_the_trainer_reads(served):
-    folder, engine, _ = served
+    folder, engine = served
     texts = ["Which fruit?", "Hi"]
     probes = [engine.probe(probe_tokens(engine.base.renderer, text)) for text in texts]
     expected = FrozenModel(*load(folder)).read_texts(texts)
     np.testing.assert_allclose([probe.result() for probe in probes], expected, atol=2e-6)
 
 
-def test_its_weights_can_still_be_sent_to_the_trainer(served):
-    _, engine, weights = served
-    side = engine.base.pixels.preparation.size
-    engine.encode_picture(np.zeros((3, side, side), np.float32)).result()
-    handles = ForkingPickler.dumps(weights)
-    assert len(handles) < sum(parameter.nbytes for parameter in weights.module.parameters()) / 4
+def test_a_trainer_process_runs_on_its_weights(models, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    import trainer_side
+
+    base, weights = load(models["llava"])
+    pixels = base.pixels(picture(1))
+    expected = Runner(base, weights, Capacity(1, 16, 1, 64)).encode_picture(pixels)
+    with ProcessPoolExecutor(1, torch.multiprocessing.get_context("spawn")) as trainer:
+        options = ModelOptions(model=str(models["llava"]))
+        got = trainer.submit(trainer_side.encode_picture, options, weights, pixels).result()
+    np.testing.assert_allclose(got, expected.cpu().numpy(), atol=1e-6)
+    assert all(parameter.is_shared() for parameter in weights.module.parameters())

@@ -1,11 +1,13 @@
 """The engine's operations on a GPU, or on a CPU under Triton's interpreter."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import PreTrainedModel
 
 from same_kernels.gpu import attention, norm, rotary, self_check
 from same_kernels.gpu.cuda import Recorder, pinned, record_graphs, side_by_side
@@ -52,6 +54,11 @@ class GpuBackend:
         for parameter in module.parameters():
             parameter.data = parameter.data.to(self.device, self.dtype)
         module.to(self.device)
+        if isinstance(module, PreTrainedModel):
+            # A model from another process returns no hidden states until transformers has seen
+            # its classes constructed in this one.
+            with torch.device("meta"):
+                type(module)(copy.deepcopy(module.config))
 
     def new_cache(self, shape: Shape, pages: int) -> Tensor:
         size = shape.layers, 2, pages, shape.kv_heads, PAGE, shape.head_size

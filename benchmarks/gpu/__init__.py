@@ -1,0 +1,1 @@
+"""Times the GPU path beside transformers and the hardware's floor. Run `make bench-gpu`."""
