@@ -1,5 +1,6 @@
 """What the gate looks at. The engine and the trainer each run the model; both pool it here."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,17 +9,25 @@ from torch import Tensor
 from torch.nn import functional
 
 from same_kernels.interface import Shape
-from same_train.chat import Conversation, Picture, pictures_in
+from same_train.chat import Conversation, Message, Picture, pictures_in
 from same_train.render import Renderer
 
 PROBE_TOKENS = 128
 
 Vector = NDArray[np.float32]
 
+# A turn made of these words alone, such as "And this one?", asks nothing new.
+_POINTING = re.compile(
+    r"(?:\W*\b(?:and|now|ok|okay|also|again|please|same|next|another|other|second|here|the|for"
+    r"|(?:what|how) about|this|that|these|one|image|picture|photo)\b)*\W*",
+    re.IGNORECASE,
+)
+_LONGEST_POINTING = 60
+
 
 @dataclass(frozen=True)
 class Query:
-    """The last user turn, the system prompt and the latest picture."""
+    """The last user turn that asks something, the system prompt and the latest picture."""
 
     text: str
     system: str
@@ -26,10 +35,18 @@ class Query:
 
     @classmethod
     def of(cls, conversation: Conversation) -> "Query":
-        asked = [message.text for message in conversation if message.role == "user"]
+        turns = [message for message in conversation if message.role == "user"]
+        while len(turns) > 1 and _only_points(turns[-1]):
+            turns.pop()
         system = "\n".join(message.text for message in conversation if message.role == "system")
         pictures = pictures_in(conversation)
-        return cls(asked[-1] if asked else "", system, pictures[-1] if pictures else None)
+        return cls(turns[-1].text if turns else "", system, pictures[-1] if pictures else None)
+
+
+def _only_points(turn: Message) -> bool:
+    """Whether the turn shows a new picture and leaves the question before it standing."""
+    short = len(turn.text) <= _LONGEST_POINTING
+    return bool(turn.pictures and short and _POINTING.fullmatch(turn.text))
 
 
 @dataclass(frozen=True)
@@ -41,8 +58,12 @@ class Features:
 
 
 def probe_depth(shape: Shape) -> int:
-    """How many of the base model's layers read a text for the gate."""
-    return max(1, shape.layers // 2)
+    """How many of the base model's layers read a text for the gate.
+
+    After one, each token still stands for its word, which tells rewordings apart from other
+    requests better than the middle of the model does, and costs a request almost nothing.
+    """
+    return 1
 
 
 def probe_tokens(renderer: Renderer, text: str) -> list[int]:
@@ -50,12 +71,16 @@ def probe_tokens(renderer: Renderer, text: str) -> list[int]:
     tokens, half = renderer.plain(text.strip()), PROBE_TOKENS // 2 - 1
     if len(tokens) > 2 * half:
         tokens = tokens[:half] + tokens[-half:]
-    return [renderer.tokenizer.bos_token_id or 0, *tokens, renderer.end_token]
+    return [renderer.tokenizer.bos_token_id or 0, *(tokens or [renderer.end_token])]
 
 
 def pool_text(states: Tensor) -> Vector:
     """`states` is [tokens, hidden], after `probe_depth` layers. The first is an attention sink."""
-    return functional.normalize(states[1:].float(), dim=-1).mean(0).cpu().numpy()
+    tokens = states[1:].float()
+    lengths = tokens.norm(dim=-1, keepdim=True)
+    # Words that carry meaning have the longer states. The cap keeps any one from swamping the rest.
+    weights = (lengths / lengths.median()).clamp(max=2).square()
+    return ((functional.normalize(tokens, dim=-1) * weights).sum(0) / weights.sum()).cpu().numpy()
 
 
 def pool_picture(features: Tensor) -> Vector:

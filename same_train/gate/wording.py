@@ -1,0 +1,122 @@
+"""Which texts ask what a task's texts ask: linear discriminants under a learned metric."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from same_train.gate.examples import bare, dressed, reworded_groups, unrelated_requests
+from same_train.gate.features import Vector
+from same_train.gate.geometry import Array, discount, folds, noisy_axes, project, unit
+
+ReadTexts = Callable[[Sequence[str]], Array]
+# A direction and an offset.
+_Rule = tuple[Vector, float]
+
+_REWORDING_DAMPING = 0.5
+# How much a direction avoids the variety of the task's own texts, and the other shipped requests.
+_OWN_WEIGHT, _OTHERS_WEIGHT = 20.0, 60.0
+# The share of the shipped unrelated requests that stays below a threshold.
+_TURNED_AWAY = 0.97
+# A threshold lies between these scores, where an average request has 0 and the task's own 1.
+_LOWEST, _HIGHEST = 0.15, 0.8
+_FEWEST_TO_LEAVE_OUT = 8
+_MOST_RULES = 10
+
+
+@dataclass(frozen=True)
+class Wording:
+    centre: Vector
+    directions: Array  # [directions, hidden]
+    offsets: Array  # [directions]
+
+    def fit(self, text: Vector) -> float:
+        """0 at the threshold, and 1 or more for nine in ten of the task's own texts."""
+        return float((project(self.directions, unit(text - self.centre)) - self.offsets).max())
+
+
+class WordingFitter:
+    """Learns from the shipped groups what rewording changes, and so what to disregard."""
+
+    def __init__(self, read_texts: ReadTexts) -> None:
+        self._read_texts = read_texts
+        groups = reworded_groups()
+        shipped = read_texts([text for group in groups for text in group] + unrelated_requests())
+        self._centre = shipped.mean(0)
+        ends = np.cumsum([len(group) for group in groups])
+        *self._groups, self._unrelated = np.split(unit(shipped - self._centre), ends)
+        deviations = np.concatenate([group - group.mean(0) for group in self._groups])
+        self._means = np.stack([group.mean(0) for group in self._groups])
+        self._noise = noisy_axes(deviations, _REWORDING_DAMPING)
+
+    def fit(self, texts: Sequence[str]) -> tuple[Wording, dict[str, Vector]]:
+        """Also returns each text's features."""
+        counts = Counter(texts).most_common()
+        distinct = [text for text, _ in counts]
+        shortened = [bare(text) for text in distinct]
+        everything = list(dict.fromkeys([*distinct, *shortened, *dressed(shortened)]))
+        features = dict(zip(everything, self._read_texts(everything), strict=True))
+
+        def rows(chosen: Sequence[str]) -> Array:
+            return unit(np.stack([features[text] for text in chosen]) - self._centre)
+
+        own, short = rows(distinct), rows(shortened)
+        variants = np.concatenate([own, short, rows(dressed(shortened))])
+        seen_once = np.array([count == 1 for _, count in counts])
+        rules = [self._rewording_rule(own, variants)]
+        if seen_once.sum() >= _FEWEST_TO_LEAVE_OUT:
+            rules.append(self._novelty_rule(own, seen_once))
+        if (group := self._same_request(short)) is not None:
+            rules.append(self._rewording_rule(group, group))
+        # A text that is unlike the task's others gets a narrow rule to itself, commonest first.
+        for row in own:
+            fits = [row @ direction - offset for direction, offset in rules]
+            if max(fits) < 0.1 and len(rules) < _MOST_RULES:
+                rules.append(_scaled(self._direction(row[None]), _HIGHEST, 1.0))
+        directions, offsets = zip(*rules, strict=True)
+        return Wording(self._centre, np.stack(directions), np.array(offsets, np.float32)), features
+
+    def _direction(self, rows: Array) -> Vector:
+        """Fisher's (C_rewording + C_rows + C_others + λI)⁻¹ mean, scaled so that mean scores 1."""
+        mean = rows.mean(0)
+        own = (rows - mean) * (_OWN_WEIGHT / len(rows)) ** 0.5
+        others = self._means * (_OTHERS_WEIGHT / len(self._means)) ** 0.5
+        deviations = np.concatenate([own, others])
+        plain, spread = discount(mean, self._noise), discount(deviations, self._noise)
+        # Woodbury's identity keeps the system as small as the number of rows.
+        weights = np.linalg.solve(np.eye(len(spread)) + deviations @ spread.T, spread @ mean)
+        direction = plain - weights.astype(np.float32) @ spread
+        return direction / (direction @ mean)
+
+    def _rewording_rule(self, own: Array, variants: Array) -> _Rule:
+        """Takes all that it can while it still turns the shipped unrelated requests away."""
+        direction = self._direction(variants)
+        typical = float(np.quantile(own @ direction, 0.1))
+        unrelated = float(np.quantile(self._unrelated @ direction, _TURNED_AWAY))
+        threshold = min(max(unrelated, _LOWEST), _HIGHEST * typical)
+        return _scaled(direction, threshold, typical)
+
+    def _novelty_rule(self, own: Array, seen_once: NDArray[np.bool_]) -> _Rule:
+        """Takes the task's texts to come, however varied. Those seen once stand in for them."""
+        scores = np.empty(len(own))
+        for out in folds(len(own), 4):
+            scores[out] = own[out] @ self._direction(own[~out])
+        low, typical, middle = map(float, np.quantile(scores[seen_once], [0.02, 0.1, 0.5]))
+        threshold = min(low - (middle - low) / 2, _HIGHEST * typical)
+        return _scaled(self._direction(own), threshold, typical)
+
+    def _same_request(self, own: Array) -> Array | None:
+        """The shipped group that is nearer to `own` than different groups come to each other."""
+        means = np.vstack([self._means, own.mean(0)])
+        products = discount(means, self._noise) @ means.T
+        lengths = np.sqrt(products.diagonal())
+        cosines = products / np.outer(lengths, lengths) - 2 * np.eye(len(means))
+        apart = np.quantile(cosines[:-1, :-1].max(1), 0.9)
+        return self._groups[cosines[-1].argmax()] if cosines[-1].max() > apart else None
+
+
+def _scaled(direction: Vector, threshold: float, typical: float) -> _Rule:
+    span = max(typical - threshold, 1e-3)
+    return direction / span, threshold / span
