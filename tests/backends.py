@@ -29,6 +29,6 @@ BACKENDS = {
 }
 if find_spec("triton"):
     BACKENDS["triton-float32"] = (lambda: triton_backend(torch.float32), 2e-5)
-    BACKENDS["triton-float16"] = (lambda: triton_backend(torch.float16), 6e-3)
+    BACKENDS["triton-float16"] = (lambda: triton_backend(torch.float16), 4e-3)
     if TRITON_DEVICE.type == "cuda":  # the interpreter's bfloat16 product is wrong
-        BACKENDS["triton-bfloat16"] = (lambda: triton_backend(torch.bfloat16), 4.8e-2)
+        BACKENDS["triton-bfloat16"] = (lambda: triton_backend(torch.bfloat16), 3.2e-2)

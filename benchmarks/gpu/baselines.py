@@ -19,7 +19,7 @@ _EXTRA_STEPS = 16
 
 def serving(workload: Workload, base: BaseModel, module: Any, route: RouteWeights) -> Figures:
     """One task with its experts stacked, and a static cache, for which `generate` compiles."""
-    model = twin(module)
+    model: Any = twin(module)
     AttachedRoute(model.get_decoder()).load(route)
     base.backend.accelerate(model.requires_grad_(False))
 

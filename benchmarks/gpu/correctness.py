@@ -20,7 +20,7 @@ def check(client: Client, module: Any, route: RouteWeights) -> float:
     features, length = client.encode(), client.workload.answer
     routes = [None, *client.routes[:2]]
     answers = [client.submit(features, own, length, _ALTERNATIVES) for own in routes]
-    model = twin(module)
+    model: Any = twin(module)
     plain = [_distance(model, client, answer.wait()) for answer in answers]
     AttachedRoute(model.get_decoder()).load(route)
     routed = [_distance(model, client, answer) for answer in answers]

@@ -67,7 +67,7 @@ def run(tiny: bool, engine_only: bool) -> None:
 
     del engine, client
     _release_memory()
-    best, theirs = floor.measure(workload, base, weights.module), {}
+    best, theirs = floor.measure(workload, base, weights.module), Figures()
     if not engine_only:
         _release_memory()
         theirs |= _shown(baselines.training(workload, base, weights.module))

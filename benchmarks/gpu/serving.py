@@ -88,7 +88,8 @@ class Client:
 
     def step_times(self, batch: int, tasks: int, steps: int) -> list[float]:
         """Of the steps in which the whole batch was decoding. No tasks means the base model."""
-        features, routes = self.encode(), self.routes[:tasks] or [None]
+        features = self.encode()
+        routes: list[PackedRoute | None] = [*self.routes[:tasks]] or [None]
         answers = [self.submit(features, routes[n % len(routes)], steps) for n in range(batch)]
         first = max(answer.wait().times[0] for answer in answers)
         last = min(answer.times[-1] for answer in answers)

@@ -54,7 +54,7 @@ def measure(client: Client, options: ModelOptions, weights: Weights, sharing: Sh
     sender.close()
     try:
         alone = [steps.recv() for _ in range(_UNTIMED_STEPS + workload.training_steps)]
-        started, busy, beside = time.monotonic(), [], []
+        started, busy, beside = time.monotonic(), list[float](), list[float]()
         while len(beside) <= workload.training_steps:
             busy += serve()
             while steps.poll():
