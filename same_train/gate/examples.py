@@ -44,10 +44,10 @@ def dressed(texts: Sequence[str]) -> list[str]:
 
 def share_wording(texts: Sequence[str]) -> bool:
     """Whether most texts repeat an instruction, rather than hold only the matter to work on."""
-    phrases = []
+    phrases: list[set[tuple[str, ...]]] = []
     for text in texts:
         words = text.lower().split()
-        phrases.append(set(zip(words, words[1:], words[2:], strict=False)) or {tuple(words)})
+        phrases.append({tuple(words[start : start + 3]) for start in range(max(1, len(words) - 2))})
     counts = Counter(phrase for own in phrases for phrase in own)
     common = {phrase for phrase, count in counts.items() if count >= max(2, len(texts) / 8)}
     return sum(bool(own & common) for own in phrases) >= 0.75 * len(texts)
