@@ -67,7 +67,7 @@ TINY = Workload(
     prompt=14,
     question=4,
     answer=2,
-    timed_steps=4,
+    timed_steps=6,
     batch=2,
     tasks=2,
     loaded_tasks=3,
@@ -75,7 +75,7 @@ TINY = Workload(
     training_batch=2,
     training_steps=2,
     batch_beside_trainer=2,
-    steps_beside_trainer=4,
+    steps_beside_trainer=8,
 )
 
 
