@@ -8,6 +8,10 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--llava-files", help="A folder with all of LLaVA-1.5-7B but its weights.")
+
+
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     """The folder of a tiny model, by family."""

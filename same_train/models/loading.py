@@ -1,6 +1,7 @@
 """Loads a base model through transformers."""
 
 import hashlib
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,8 @@ def load_model(
 ) -> tuple[BaseModel, Weights]:
     """`weights` are another process's, to share rather than load again."""
     transformers.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
     try:
         backend = backend or open_backend(_device(options), options.dtype)
         name = options.model or DEFAULT_MODELS[backend.device.type]

@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from same_client.schemas import Job
-from same_server.engine.scheduler import Scheduler
+from same_server.engine.engine import Engine
 
 _SECONDS = tuple(base * 10.0**power for power in range(-3, 2) for base in (1, 1.5, 2.5, 5, 7.5))
 
@@ -24,7 +24,6 @@ class Metrics:
             return Histogram(name, meaning, buckets=_SECONDS, registry=registry)
 
         self.prompt_tokens = counter("vllm:prompt_tokens", "Tokens of prompts.")
-        self.generated_tokens = counter("vllm:generation_tokens", "Tokens of answers.")
         self.cache_queries = counter("vllm:prefix_cache_queries", "Prompt tokens looked up.")
         self.cache_hits = counter("vllm:prefix_cache_hits", "Prompt tokens found in the cache.")
         self.finished = counter("vllm:request_success", "Answers completed.", "finished_reason")
@@ -39,18 +38,19 @@ class State(Collector):
     """Read when Prometheus asks, so that it costs nothing otherwise."""
 
     def __init__(
-        self, scheduler: Scheduler, checkpoint: Callable[[], str], job: Callable[[], Job | None]
+        self, engine: Engine, checkpoint: Callable[[], str], job: Callable[[], Job | None]
     ) -> None:
-        self._scheduler, self._checkpoint, self._job = scheduler, checkpoint, job
+        self._engine, self._checkpoint, self._job = engine, checkpoint, job
 
     def collect(self) -> Iterator[Metric]:
-        scheduler, gauge = self._scheduler, GaugeMetricFamily
+        scheduler, gauge = self._engine.scheduler, GaugeMetricFamily
         pages, routes = scheduler.pages, scheduler.routes
         yield gauge("vllm:num_requests_running", "Answers in the batch.", len(scheduler.running))
         yield gauge("vllm:num_requests_waiting", "Answers queued.", len(scheduler.waiting))
         yield gauge(
             "vllm:kv_cache_usage_perc", "Pages in use, 0 to 1.", 1 - pages.free / pages.size
         )
+        yield CounterMetricFamily("vllm:generation_tokens", "Of answers.", self._engine.generated)
         yield CounterMetricFamily("vllm:num_preemptions", "Pre-emptions.", scheduler.preemptions)
         yield gauge("same:routes_in_use", "Rows of the bank in use.", routes.size - routes.free)
         active = gauge("same:active_checkpoint", "What is being served.", labels=["checkpoint"])

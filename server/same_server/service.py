@@ -53,7 +53,7 @@ class Service:
         trainer = Trainer(settings, weights if device.type == "cuda" else None, sharing)
         self.jobs = JobQueue(settings, self.store, self.catalog, trainer)
         self.metrics.registry.register(
-            State(self.engine.scheduler, lambda: self.catalog.active.id, lambda: self.jobs.running)
+            State(self.engine, lambda: self.catalog.active.id, lambda: self.jobs.running)
         )
         self.closing = False
 
@@ -73,6 +73,7 @@ class Service:
                 task.cancel()
             await asyncio.wait(background)
             await asyncio.to_thread(self.engine.close)
+            gc.unfreeze()
 
     async def _warm_up(self) -> None:
         """Compiles the kernels, so that no request waits for that."""

@@ -103,3 +103,11 @@ def test_after_a_cached_prefix_and_never_a_stale_one(rig):
     rig.run(REQUESTS[:1], scheduler)
     requests = [(conversation, seed), (conversation, 2), (other_picture, seed)]
     assert [s.cached >= PAGE for s in rig.check(requests, scheduler)] == [True, False, False]
+
+
+def test_on_a_cpu_the_batch_changes_not_one_bit(models):
+    rig = Rig(models["smolvlm"], "cpu-int16")
+    alone = [rig.run([request], rig.scheduler(256)).popitem()[1] for request in REQUESTS]
+    for step_tokens in (256, 13, 5):
+        together = rig.run(REQUESTS, rig.scheduler(step_tokens)).values()
+        assert all(map(torch.equal, together, alone))

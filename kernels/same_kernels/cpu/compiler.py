@@ -1,4 +1,4 @@
-"""Numba decorators, and the scalar helpers that Numba lacks."""
+"""How kernels are compiled, and how threads share their work."""
 
 import hashlib
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -26,7 +27,7 @@ _SOURCES = hashlib.sha256(
 def _compiler(**options: bool | str) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         function.__qualname__ += f"_{_SOURCES}"
-        return numba.njit(function, fastmath=True, error_model="numpy", nogil=True, **options)
+        return numba.njit(function, error_model="numpy", nogil=True, **options)
 
     return decorate
 
@@ -37,6 +38,12 @@ leaf = _compiler(_nrt=False)
 inlined = _compiler(inline="always")
 serial = _compiler(cache=True)
 parallel = _compiler(cache=True, parallel=True)
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Emits a call to one of LLVM's own functions."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def use_threads(count: int) -> None:
@@ -62,53 +69,3 @@ def take_ticket(typing_context: Any, counter: Any) -> Any:
         return builder.atomic_rmw("add", address, ir.IntType(64)(1), "monotonic")
 
     return types.int64(counter), emit
-
-
-@intrinsic
-def _power_of_two(typing_context: Any, exponent: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = ir.IntType(32)
-        biased = builder.add(builder.fptosi(arguments[0], word), word(127))
-        return builder.bitcast(builder.shl(biased, word(23)), ir.FloatType())
-
-    return types.float32(types.float32), emit
-
-
-@intrinsic
-def larger(typing_context: Any, first: Any, second: Any) -> Any:
-    """`max` of two float32s, in the form that LLVM vectorises."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        single = ir.FloatType()
-        kind = ir.FunctionType(single, [single, single])
-        function = builder.module.declare_intrinsic("llvm.maxnum", [single], kind)
-        return builder.call(function, arguments, fastmath=("fast",))
-
-    return types.float32(types.float32, types.float32), emit
-
-
-@leaf
-def exp(x: np.float32) -> np.float32:
-    """eˣ within 1e-5 of its value for |x| < 41. Unlike libm's, it vectorises."""
-    # The clamp keeps later products clear of overflow and of slow subnormal numbers.
-    power = -larger(-larger(x * np.float32(1.442695041), np.float32(-60)), np.float32(-60))
-    whole = np.rint(power)
-    part = power - whole
-    series = np.float32(1.33335581e-3) + part * np.float32(1.54035304e-4)
-    series = np.float32(9.61812911e-3) + part * series
-    series = np.float32(5.55041087e-2) + part * series
-    series = np.float32(2.40226507e-1) + part * series
-    series = np.float32(6.93147181e-1) + part * series
-    return (np.float32(1) + part * series) * _power_of_two(whole)
-
-
-@leaf
-def exponentiate(row: Array, scale: np.float32) -> np.float32:
-    """Turns `row` into softmax(scale · row) up to a factor, and returns that factor."""
-    peak, total = row[0], np.float32(0)
-    for i in range(len(row)):
-        peak = larger(peak, row[i])
-    for i in range(len(row)):
-        row[i] = exp((row[i] - peak) * scale)
-        total += row[i]
-    return np.float32(1) / total

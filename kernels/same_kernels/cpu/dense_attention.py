@@ -3,9 +3,10 @@
 import numpy as np
 from numba import prange
 
-from same_kernels.cpu.compiler import Array, exponentiate, leaf, new_tickets, parallel, take_ticket
+from same_kernels.cpu.compiler import Array, leaf, new_tickets, parallel, take_ticket
 from same_kernels.cpu.fixed_point import Packed, even, narrow, pack
 from same_kernels.cpu.products import multiply
+from same_kernels.cpu.rows import exponentiate
 from same_kernels.cpu.tile import ROWS
 
 _QUERY_ROWS = 2 * ROWS
@@ -31,7 +32,7 @@ def _attend_head(
             scales[row] = narrow(queries[first + row, head], narrowed[row][: even(size)])
         multiply(narrowed[:rows], scales, keys.panels, keys.scales, None, scores[:rows])
         for row in range(rows):
-            share = exponentiate(scores[row], np.float32(scale))
+            share = exponentiate(scores[row], scale)
             scales[row] = share * narrow(scores[row], narrowed[row][: even(length)])
         multiply(narrowed[:rows], scales, values.panels, values.scales, None, block)
 

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from same_kernels.cpu.compiler import Array, larger, leaf, serial
+from same_kernels.cpu.compiler import Array, leaf, serial
+from same_kernels.cpu.rows import energy, nearest, peak_energy
 from same_kernels.cpu.tile import PANEL
 
 _LENGTH = np.float32(46000)  # leaves room for rounding in rows of up to 400,000 values
 _LARGEST = np.float32(32767)
+_SMALLEST = np.float32(1e-22)  # below it, squares underflow
 
 
 class Packed(NamedTuple):
@@ -37,16 +39,10 @@ def narrow(row: Array, out: Array) -> np.float32:
         for i in range(len(row)):
             out[i] = row[i]
         return np.float32(1)
-    energy = peak = np.float32(0)
-    for i in range(len(row)):
-        energy += row[i] * row[i]
-        peak = larger(peak, abs(row[i]))
-    scale = np.sqrt(energy) / _LENGTH + np.float32(1e-30)
-    if scale < peak / _LARGEST:
-        scale = peak / _LARGEST
+    scale = max(np.sqrt(energy(row)) / _LENGTH, np.sqrt(peak_energy(row)) / _LARGEST, _SMALLEST)
     inverse = np.float32(1) / scale
     for i in range(len(row)):
-        out[i] = np.int32(np.rint(row[i] * inverse))
+        out[i] = nearest(row[i] * inverse)
     return scale
 
 

@@ -7,7 +7,8 @@ side of a tile as it lies.
 import numpy as np
 from numba import prange
 
-from same_kernels.cpu.compiler import Array, exponentiate, leaf, new_tickets, parallel, take_ticket
+from same_kernels.cpu.compiler import Array, leaf, new_tickets, parallel, take_ticket
+from same_kernels.cpu.rows import exponentiate
 from same_kernels.cpu.tile import ROWS, make_tile
 from same_kernels.interface import PAGE
 
@@ -70,7 +71,7 @@ def _attend_run(
             _tile(queries[row:], keys, None, None, None, block)
     for row in range(rows):
         own, seen = scores[row], position + row // group + 1
-        share = exponentiate(own[:seen], np.float32(size**-0.5))
+        share = exponentiate(own[:seen], 1 / np.sqrt(size))
         for i in range(seen):
             own[i] *= share
         for i in range(seen, length):

@@ -7,7 +7,6 @@ from numba import prange
 
 from same_kernels.cpu.compiler import (
     Array,
-    exponentiate,
     inlined,
     leaf,
     new_tickets,
@@ -15,6 +14,7 @@ from same_kernels.cpu.compiler import (
     take_ticket,
 )
 from same_kernels.cpu.fixed_point import even, narrow
+from same_kernels.cpu.rows import exponentiate
 from same_kernels.cpu.tile import PANEL, ROWS, make_tile
 from same_kernels.interface import ROUTE_WIDTH
 
@@ -76,7 +76,7 @@ def _run_experts(
         for row in range(rows):
             own = low[row][projection * (lanes + count) :]
             weights = own[lanes : lanes + count]
-            share = exponentiate(weights, np.float32(1))
+            share = exponentiate(weights, 1.0)
             for expert in range(count):
                 for lane in range(expert * rank, (expert + 1) * rank):
                     own[lane] *= weights[expert] * share

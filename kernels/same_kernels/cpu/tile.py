@@ -12,6 +12,8 @@ from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
+from same_kernels.cpu.compiler import call
+
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 if "+avx512bw" in _FEATURES:
     LANES, PANEL, _PAIR_DOT = 16, 64, "llvm.x86.avx512.pmaddw.d.512"
@@ -46,11 +48,6 @@ class _Operand:
         return self.builder.load(self.at(row, word, kind), align=4)
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
 def _splat(builder: Any, scalar: Any) -> Any:
     vector = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _WORD(0))
     return builder.shuffle_vector(vector, vector, _WORDS(None))
@@ -58,11 +55,11 @@ def _splat(builder: Any, scalar: Any) -> Any:
 
 def _multiply_add(builder: Any, left: Any, right: Any, total: Any) -> Any:
     if total.type == _FLOATS:
-        return _call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, left, right, total)
+        return call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, left, right, total)
     if _PAIR_DOT:
         halves = ir.VectorType(ir.IntType(16), 2 * LANES)
         pairs = (builder.bitcast(words, halves) for words in (left, right))
-        return builder.add(total, _call(builder, _PAIR_DOT, _WORDS, *pairs))
+        return builder.add(total, call(builder, _PAIR_DOT, _WORDS, *pairs))
     for shift in (16, 0):
         raised = (builder.shl(words, _WORDS(shift)) for words in (left, right))
         total = builder.add(total, builder.mul(*(builder.ashr(w, _WORDS(16)) for w in raised)))
@@ -77,7 +74,7 @@ def _emit_sums(builder: Any, left: _Operand, right: _Operand, kind: Any, cells: 
     with cgutils.for_range(builder, right.shape[0]) as loop:
         for column in sorted({column for _, column in cells if column % 16 == 0}):
             ahead = right.at(loop.index, column + _READ_AHEAD // 4, _BYTE)
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, _WORD(0), _WORD(3), _WORD(1))
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, _WORD(0), _WORD(3), _WORD(1))
         for (row, column), total in sums.items():
             factor = _splat(builder, left.load(row, loop.index, kind.element))
             weights = right.load(loop.index, column, kind)
@@ -98,7 +95,7 @@ def _emit_stores(builder: Any, sums: Any, addend: _Operand | None, out: _Operand
             single = ir.FloatType()
             for (row, first), total in sums.items():
                 rest = builder.sub(out.shape[1], _INDEX(first))
-                count = _call(builder, "llvm.smin.i64", _INDEX, rest, _INDEX(LANES))
+                count = call(builder, "llvm.smin.i64", _INDEX, rest, _INDEX(LANES))
                 with cgutils.for_range(builder, count) as lane:
                     column = builder.add(lane.index, _INDEX(first))
                     value = builder.extract_element(total, lane.index)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from same_server.answering.catalog import Catalog
-from same_server.answering.grammar import JsonGrammar, Schema, Vocabulary
+from same_server.answering.grammar import Grammars, JsonGrammar, Schema
 from same_server.answering.routing import Router
-from same_server.answering.text import Detokeniser
+from same_server.answering.text import Detokeniser, token_bytes
 from same_server.engine.engine import Engine
 from same_server.engine.sampling import Chooser, Sampling
 from same_server.engine.sequence import Finish, PictureSpan, Sequence, Token
@@ -32,7 +32,7 @@ class Ask:
     n: int = 1
     max_tokens: int | None = None
     stops: tuple[str, ...] = ()
-    # See `Vocabulary.grammar`. Empty for free text.
+    # See `Grammars.compile`. Empty for free text.
     forms: Mapping[str, Schema] = field(default_factory=dict)
 
 
@@ -47,11 +47,12 @@ class Piece:
 class Reply:
     """Iterate over it for its pieces. The counts are final after the last."""
 
-    def __init__(self, engine: Engine, metrics: Metrics, ask: Ask) -> None:
+    def __init__(self, engine: Engine, metrics: Metrics, ask: Ask, spellings: list[bytes]) -> None:
         self.model = "same:base"
         self.confidence: float | None = None
         self.prompt_tokens = self.cached_tokens = self.completion_tokens = 0
         self._engine, self._metrics, self._ask = engine, metrics, ask
+        self._texts = {index: Detokeniser(spellings, ask.stops) for index in range(ask.n)}
         self._arrived = time.perf_counter()
         self._sequences: list[Sequence] = []
         self._queue: asyncio.Queue[tuple[int, Token | Exception]] = asyncio.Queue()
@@ -75,9 +76,7 @@ class Reply:
         self._queue.put_nowait((index, token))
 
     async def __aiter__(self) -> AsyncIterator[Piece]:
-        tokenizer = self._engine.base.renderer.tokenizer.backend_tokenizer
-        open_answers = {i: Detokeniser(tokenizer, self._ask.stops) for i in range(self._ask.n)}
-        metrics, last_seen = self._metrics, dict[int, float]()
+        open_answers, metrics, last_seen = self._texts, self._metrics, dict[int, float]()
         while open_answers:
             index, token = await self._queue.get()
             if index not in open_answers:
@@ -88,7 +87,6 @@ class Reply:
             gap.observe((now := time.perf_counter()) - last_seen.get(index, self._arrived))
             last_seen[index] = now
             self.completion_tokens += 1
-            metrics.generated_tokens.inc()
             text, tokens = open_answers[index].add(token)
             finish: Finish | None = "stop" if open_answers[index].stopped else token.finish
             if finish:
@@ -111,7 +109,9 @@ class Reply:
 
 class Answerer:
     def __init__(self, engine: Engine, catalog: Catalog, metrics: Metrics, places: int) -> None:
-        self.vocabulary = Vocabulary(engine.base)
+        base = engine.base
+        self.spellings = token_bytes(base.renderer.tokenizer.backend_tokenizer, base.shape.vocab)
+        self._grammars = Grammars(base)
         self._engine, self._catalog, self._metrics = engine, catalog, metrics
         self.router, self._places, self._taken = Router(engine, catalog), places, 0
 
@@ -121,7 +121,7 @@ class Answerer:
         if self._taken and self._taken + ask.n > self._places:
             raise Overloaded("The server's queue is full. Try again in a moment.")
         self._taken += ask.n
-        reply = Reply(self._engine, self._metrics, ask)
+        reply = Reply(self._engine, self._metrics, ask, self.spellings)
         try:
             await self._begin(ask, reply)
             yield reply
@@ -168,10 +168,8 @@ class Answerer:
             raise InvalidInput(message, param="logit_bias")
         prompt = base.renderer.question(conversation)
         for picture in prompt.pictures.values():
-            _ = picture.digest
-        if ask.sampling.logprobs is not None:
-            _ = self.vocabulary.tokenizer
-        return prompt, self.vocabulary.grammar(ask.forms) if ask.forms else None
+            _ = picture.digest  # hashed here, and remembered
+        return prompt, self._grammars.compile(ask.forms) if ask.forms else None
 
     def _max_length(self, prompt: Prompt, max_tokens: int | None) -> int:
         context, length = self._engine.context, len(prompt.tokens)

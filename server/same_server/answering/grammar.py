@@ -34,24 +34,23 @@ class JsonGrammar:
         return JsonGrammar(self._matcher.deep_copy())
 
 
-class Vocabulary:
-    """llguidance's view of the tokenizer. It takes a second to build, so that waits for a use."""
-
+class Grammars:
     def __init__(self, base: BaseModel) -> None:
         self._base = base
 
     @cached_property
-    def tokenizer(self) -> LLTokenizer:
+    def _tokenizer(self) -> LLTokenizer:
+        """It takes a second to build, so that waits for the first schema."""
         return from_tokenizer(self._base.renderer.tokenizer, n_vocab=self._base.shape.vocab)
 
-    def grammar(self, forms: Mapping[str, Schema]) -> JsonGrammar:
+    def compile(self, forms: Mapping[str, Schema]) -> JsonGrammar:
         """An answer is one of the prefixes of `forms`, and then JSON that fits its schema."""
         options = (f"{json.dumps(p) if p else ''} form_{index}" for index, p in enumerate(forms))
         rules = [f'start: " "? ({" | ".join(options)})'] + [
             f"form_{index}: %json {json.dumps({**schema, 'x-guidance': _SPACING})}"
             for index, schema in enumerate(forms.values())
         ]
-        matcher = LLMatcher(self.tokenizer, "\n".join(rules), log_level=0)
+        matcher = LLMatcher(self._tokenizer, "\n".join(rules), log_level=0)
         if matcher.is_error():
             raise InvalidInput(f"The schema cannot be enforced: {_first_line(matcher)}")
         return JsonGrammar(matcher)

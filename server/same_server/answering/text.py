@@ -1,48 +1,70 @@
 """Tokens to text, a piece at a time."""
 
+import codecs
+import re
 from collections import deque
 from collections.abc import Sequence
 
-from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
+from tokenizers import Tokenizer, decoders
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from same_server.engine.sequence import Token
+
+
+def token_bytes(tokenizer: Tokenizer, vocab: int) -> list[bytes]:
+    """What each token adds to an answer. Special and unused ones add nothing.
+
+    The tokenizer's own decoder gives only text, and garbles a whole run of bytes for one bad one.
+    """
+    byte_level = isinstance(tokenizer.decoder, decoders.ByteLevel)
+    to_latin = {ord(letter): byte for byte, letter in bytes_to_unicode().items()}
+    added = tokenizer.get_added_tokens_decoder()
+
+    def spell(token: int) -> bytes:
+        text = tokenizer.id_to_token(token) or ""
+        if token in added:
+            return b"" if added[token].special else text.encode()
+        if byte_level:
+            return text.translate(to_latin).encode("latin-1")
+        if re.fullmatch("<0x[0-9A-F]{2}>", text):
+            return bytes.fromhex(text[3:5])
+        return text.replace("▁", " ").encode()
+
+    return [spell(token) for token in range(vocab)]
 
 
 class Detokeniser:
     """Releases only whole characters, and nothing that may yet turn out to start a stop string."""
 
-    def __init__(self, tokenizer: Tokenizer, stops: Sequence[str]) -> None:
+    def __init__(self, spellings: Sequence[bytes], stops: Sequence[str]) -> None:
         self.stopped = False
-        self._tokenizer, self._stream = tokenizer, DecodeStream(skip_special_tokens=True)
-        self._stops = [stop for stop in stops if stop]
+        self._spellings, self._stops = spellings, [stop for stop in stops if stop]
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held, self._released = "", 0
-        self._opening = True
-        # Each token not yet released, with where its text ends. None: inside a character.
-        self._tokens: deque[tuple[Token, int | None]] = deque()
+        # An answer's first token carries the space that follows "Assistant:".
+        self._opening = b" "
+        # Each token not yet released, with the length of text that covers it.
+        self._tokens: deque[tuple[Token, int]] = deque()
 
     def add(self, token: Token) -> tuple[str, list[Token]]:
         """The text that is now safe to show, and the tokens that it completes."""
-        piece = self._stream.step(self._tokenizer, token.id) or ""
-        end = None
-        if piece:
-            # An answer's first token carries the space that follows "Assistant:".
-            self._held += piece.removeprefix(" ") if self._opening else piece
-            self._opening, end = False, self._released + len(self._held)
-        self._tokens.append((token, end))
+        if data := self._spellings[token.id]:
+            self._held += self._decoder.decode(data.removeprefix(self._opening))
+            self._opening, inside_character = b"", bool(self._decoder.getstate()[0])
+            self._tokens.append((token, self._released + len(self._held) + inside_character))
 
         found = [at for stop in self._stops if (at := self._held.find(stop)) >= 0]
         self.stopped = bool(found)
         safe = min(found) if found else len(self._held) if token.finish else self._unambiguous()
         text, self._held = self._held[:safe], self._held[safe:]
         self._released += safe
-        shown = [
-            i for i, (_, at) in enumerate(self._tokens) if at is not None and at <= self._released
-        ]
-        return text, [self._tokens.popleft()[0] for _ in range(shown[-1] + 1 if shown else 0)]
+        shown = []
+        while self._tokens and self._tokens[0][1] <= self._released:
+            shown.append(self._tokens.popleft()[0])
+        return text, shown
 
     def _unambiguous(self) -> int:
-        for start in range(len(self._held)):
+        for start in range(len(self._held) if self._stops else 0):
             if any(stop.startswith(self._held[start:]) for stop in self._stops):
                 return start
         return len(self._held)

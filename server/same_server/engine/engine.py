@@ -46,6 +46,7 @@ class Engine:
         pages = self._runner.pages
         self.scheduler = Scheduler(pages, capacity.routes, capacity.sequences, capacity.step_tokens)
         self.context = min(base.shape.context, pages * PAGE)
+        self.generated = 0  # tokens, in all
         self._on_turn = on_turn
         self._overlap = base.backend.device.type == "cuda" if overlap is None else overlap
         self._inbox: queue.SimpleQueue[Callable[[], Any]] = queue.SimpleQueue()
@@ -139,6 +140,7 @@ class Engine:
     def _accept(self, pick: Pick) -> None:
         sequence, finish = pick.sequence, self._finish_reason(pick)
         sequence.tokens[pick.position] = pick.token
+        self.generated += 1
         if finish:
             self._finish(sequence)
         try:

@@ -135,7 +135,7 @@ class Scheduler:
         while len(keys) <= index:
             start, end = len(keys) * PAGE, (len(keys) + 1) * PAGE
             before = keys[-1] if keys else sequence.route and sequence.route.key
-            pictures = [p.digest for p in sequence.pictures if start <= p.start < end]
+            pictures = [(p.start, p.digest) for p in sequence.pictures if start <= p.start < end]
             content = repr((before, sequence.tokens[start:end], pictures))
             keys.append(hashlib.blake2b(content.encode(), digest_size=16).digest())
         return keys[index]

@@ -10,7 +10,6 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
 from same_server.answering.answerer import Piece, Reply
-from same_server.answering.grammar import Vocabulary
 from same_server.api.openai.messages import FunctionCall, ToolCall
 from same_server.api.openai.request import ChatRequest
 from same_server.api.transport import (
@@ -72,7 +71,7 @@ class Completion(BaseModel):
 @router.post("/chat/completions", response_model=Completion, responses=STREAMS)
 async def complete_chat(service: TheService, body: ChatRequest, request: Request) -> Any:
     ask, answerer = body.ask(service.settings), service.answerer
-    writer = _Writer(body, answerer.vocabulary)
+    writer = _Writer(body, answerer.spellings)
 
     async def plain() -> Completion:
         async with answerer.answer(ask) as reply:
@@ -105,8 +104,8 @@ async def whole_answers(reply: Reply) -> AsyncIterator[Piece]:
 
 
 class _Writer:
-    def __init__(self, body: ChatRequest, vocabulary: Vocabulary) -> None:
-        self._body, self._vocabulary = body, vocabulary
+    def __init__(self, body: ChatRequest, spellings: list[bytes]) -> None:
+        self._body, self._spellings = body, spellings
         self._begun: set[int] = set()
         self._scored: set[int] = set()
 
@@ -153,7 +152,7 @@ class _Writer:
         return Logprobs(content=content)
 
     def _entry(self, token: int, logprob: float | None, opening: bytes) -> dict[str, Any]:
-        data = self._vocabulary.tokenizer.decode_bytes([token]).removeprefix(opening)
+        data = self._spellings[token].removeprefix(opening)
         return {"token": data.decode(errors="replace"), "bytes": list(data), "logprob": logprob}
 
 
