@@ -3,22 +3,27 @@ BIN := .venv/bin
 TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
+ifdef HAS_GPU
+EXTRAS := dev
+else
+EXTRAS := dev,interpreter
+endif
 
-.PHONY: setup serve test lint check-kernels bench-gpu
+.PHONY: setup serve test lint check-kernels bench bench-gpu bench-learning bench-survival
 
 setup: .venv/ready
 
 # On Linux, pip's default torch brings gigabytes of CUDA. With no GPU, install the CPU build first:
 # from pip's own sources if they have one, otherwise from PyTorch's.
 .venv/ready: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 ifeq ($(shell uname)-$(HAS_GPU),Linux-)
 	$(BIN)/pip install -q '$(TORCH)+cpu' 2>/dev/null \
 		|| $(BIN)/pip install -q '$(TORCH)+cpu' --extra-index-url $(TORCH_CPU_INDEX)
 endif
-	$(BIN)/pip install -q -e '.[dev$(if $(HAS_GPU),,$(comma)interpreter)]'
+	$(BIN)/pip install -q -e '.[$(EXTRAS)]'
 	touch $@
-comma := ,
 
 serve: setup
 	$(BIN)/same serve
@@ -36,3 +41,16 @@ check-kernels: setup
 
 bench-gpu: setup
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+# The benchmarks start servers as the tests do. docs/benchmarks.md gives each one's ARGS.
+BENCH := PYTHONPATH=tests $(BIN)/python -m benchmarks
+
+bench: setup
+	$(BENCH).peer $(ARGS)
+
+bench-learning: setup
+	$(BENCH).main_job $(ARGS)
+
+bench-survival: setup
+	$(BENCH).crashes
+	$(BENCH).soak

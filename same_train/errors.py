@@ -54,6 +54,12 @@ class Conflict(SameError):
     code = "conflict"
 
 
+class NameTaken(Conflict):
+    def __init__(self, name: str) -> None:
+        advice = "Delete it first, or choose another name."
+        super().__init__(f"There is already a task named '{name}'. {advice}", param="name")
+
+
 class Overloaded(SameError):
     code = "overloaded"
 
@@ -91,3 +97,11 @@ def located(place: str) -> Iterator[None]:
         yield
     except InvalidInput as error:
         raise type(error)(f"{place}: {error}", param=place) from error
+
+
+def check_format(what: str, found: int, newest: int) -> None:
+    if found > newest:
+        raise UnusableCheckpoint(
+            f"{what} has format {found}, and this version of same-serve reads formats up to "
+            f"{newest}. Upgrade same-serve."
+        )

@@ -54,7 +54,7 @@ class Learner:
         self._store.start(self._base.foundation)
         self._encode_pictures()
         while True:
-            with self._store.draft(self._lesson.name) as draft:
+            with self._store.draft(self._lesson.name, self._base.foundation) as draft:
                 return self._learn_on(draft)
 
     def _learn_on(self, draft: Draft) -> str:

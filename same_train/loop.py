@@ -77,12 +77,15 @@ def _fast_layers(model: FrozenModel) -> Iterator[None]:
 
 
 def _fit_in_memory(model: FrozenModel, batch: list[Prompt]) -> None:
-    """Turns gradient checkpointing on, for good, at the first batch that needs it."""
-    if model.base.backend.device.type != "cuda" or model.text.is_gradient_checkpointing:
+    """Turns gradient checkpointing on at the first batch that needs it."""
+    if model.base.backend.device.type != "cuda" or model.text.training:
         return
     cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
     tokens = len(batch) * max(len(example.tokens) for example in batch)
-    if needs_checkpointing(model.base.shape, tokens, torch.cuda.mem_get_info()[0] + cached):
+    base, free = model.base, torch.cuda.mem_get_info()[0] + cached
+    if needs_checkpointing(
+        base.shape, tokens, free, base.foundation.rank, base.backend.dtype.itemsize
+    ):
         model.text.gradient_checkpointing_enable({"use_reentrant": False})
         # transformers would make the embeddings need gradients, and pictures are written into them.
         model.text.disable_input_require_grads()

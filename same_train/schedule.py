@@ -35,8 +35,8 @@ class Schedule:
         order = random.Random(config.seed).sample(range(examples), examples)
         held = min(max(2, examples // 10), _MOST_HELD_OUT)
         count = examples - held
-        # Seven passes over 50 examples, three over 250, and one from 2,000 up.
-        epochs = config.epochs or max(1, 45 / math.sqrt(count))
+        # Five passes over 50 examples, two over 250, and one from about 1,000 up.
+        epochs = config.epochs or max(1, 32 / math.sqrt(count))
         steps = math.ceil(epochs * count / config.batch_size)
         # Adam moves each weight about as far at any width, so a wider model needs a lower rate.
         rate = config.learning_rate or min(5e-3, 2e-3 * 576 / hidden)

@@ -17,9 +17,9 @@ _ALTERNATIVES = 20
 
 def check(client: Client, module: Any, route: RouteWeights) -> float:
     """Two tasks and the base model in one batch. Returns the worst error, or exits."""
-    features, length = client.encode(), client.workload.answer
+    picture, length = client.encode(), client.workload.answer
     routes = [None, *client.routes[:2]]
-    answers = [client.submit(features, own, length, _ALTERNATIVES) for own in routes]
+    answers = [client.submit(picture, own, length, _ALTERNATIVES) for own in routes]
     model: Any = twin(module)
     plain = [_distance(model, client, answer.wait()) for answer in answers]
     AttachedRoute(model.get_decoder()).load(route)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from torch import Tensor
 
 from benchmarks.gpu.workload import (
     PICTURE_START,
@@ -20,11 +19,12 @@ from benchmarks.gpu.workload import (
 )
 from same_server.engine.bank import pack_route
 from same_server.engine.engine import Engine
+from same_server.engine.pictures import Encoded
 from same_server.engine.sampling import Chooser, Sampling
 from same_server.engine.sequence import PackedRoute, PictureSpan, Sequence, Token
 from same_train.chat import Picture
 from same_train.gate.choice import Gate
-from same_train.gate.features import Features, Query, pool_picture
+from same_train.gate.features import Features, Query
 from same_train.gate.fitting import fit_profile
 from same_train.route_weights import RouteWeights
 
@@ -65,12 +65,13 @@ class Client:
         self.routes = [replace(packed, key=f"task {n}") for n in range(workload.loaded_tasks)]
         self._gate = _random_gate(workload.tasks, base.shape.hidden)
 
-    def encode(self) -> Tensor:
-        return self.engine.encode_picture(self.pixels).result()
+    def encode(self) -> Encoded:
+        return Encoded.of(self.engine.encode_picture(self.pixels).result())
 
     def submit(
-        self, features: Tensor, route: PackedRoute | None, length: int, logprobs: int | None = None
+        self, picture: Encoded, route: PackedRoute | None, length: int, logprobs: int | None = None
     ) -> Answer:
+        features = picture.features
         answer = Answer(random_prompt(self.workload, self.engine.base))
         span = PictureSpan(PICTURE_START, PICTURE_START + len(features), uuid.uuid4().hex, features)
         chooser = Chooser(Sampling(temperature=0, ignore_eos=True, logprobs=logprobs))
@@ -80,17 +81,17 @@ class Client:
 
     def ask(self, number: int = 0) -> None:
         """A whole request, from pixels. A random model has no right task, so `number` names it."""
-        workload, features = self.workload, self.encode()
+        workload, picture = self.workload, self.encode()
         question = random_prompt(workload, self.engine.base)[-workload.question :]
         text = self.engine.probe(question).result()
-        self._gate.choose(Features(text, None, pool_picture(features)))
-        self.submit(features, self.routes[number % workload.tasks], workload.answer).wait()
+        self._gate.choose(Features(text, None, picture.pooled))
+        self.submit(picture, self.routes[number % workload.tasks], workload.answer).wait()
 
     def step_times(self, batch: int, tasks: int, steps: int) -> list[float]:
         """Of the steps in which the whole batch was decoding. No tasks means the base model."""
-        features = self.encode()
+        picture = self.encode()
         routes: list[PackedRoute | None] = [*self.routes[:tasks]] or [None]
-        answers = [self.submit(features, routes[n % len(routes)], steps) for n in range(batch)]
+        answers = [self.submit(picture, routes[n % len(routes)], steps) for n in range(batch)]
         first = max(answer.wait().times[0] for answer in answers)
         last = min(answer.times[-1] for answer in answers)
         return [b - a for a, b in pairwise(answers[-1].times) if first <= a and b <= last]
@@ -115,8 +116,8 @@ def measure(client: Client) -> Figures:
         seconds = median_seconds(lambda: list(callers.map(client.ask, range(requests))), 1)
     figures["load"] = requests / seconds
 
-    features = client.encode()
-    for answer in [client.submit(features, route, 1) for route in client.routes]:
+    picture = client.encode()
+    for answer in [client.submit(picture, route, 1) for route in client.routes]:
         answer.wait()
     figures["routing, loaded"] = 100 * (client.step(batch, tasks) / base - 1)
     return figures

@@ -16,6 +16,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from same_client.errors import Refused, Unreachable
+from same_client.hosts import is_loopback
 from same_client.schemas import (
     ENDED,
     Checkpoint,
@@ -40,6 +41,7 @@ OnProgress = Callable[[int], object]  # is given the bytes sent so far
 class ChatPiece:
     model: str
     text: str
+    finish_reason: str | None
 
 
 def user_message(text: str, pictures: Sequence[Path] = ()) -> dict[str, Any]:
@@ -61,6 +63,8 @@ class Client:
             # A large dataset is checked whole before the server answers.
             timeout=httpx.Timeout(3600, connect=10),
             transport=transport,
+            # A proxy cannot reach this machine, and must not be shown its key.
+            trust_env=not is_loopback(httpx.URL(url).host),
         )
 
     def __enter__(self) -> Self:
@@ -86,7 +90,8 @@ class Client:
         body = {"model": model, "messages": messages, "stream": True} | options
         for chunk in self._events("POST", "/v1/chat/completions", json=body):
             for choice in chunk["choices"]:
-                yield ChatPiece(chunk["model"], choice["delta"].get("content") or "")
+                text = choice["delta"].get("content") or ""
+                yield ChatPiece(chunk["model"], text, choice["finish_reason"])
 
     def learn(
         self,
@@ -162,7 +167,10 @@ class Client:
 
     def _call(self, shape: type[Shape], method: str, path: str, **request: Any) -> Shape:
         with self._open(method, path, **request) as response:
-            return shape.model_validate_json(response.read())
+            try:
+                return shape.model_validate_json(response.read())
+            except ValidationError as error:
+                raise Unreachable(f"What answers at {response.url} is not same-serve.") from error
 
     def _events(self, method: str, path: str, **request: Any) -> Iterator[dict[str, Any]]:
         with self._open(method, path, **request) as response:

@@ -1,5 +1,6 @@
 """The wire format of tasks and checkpoints."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -7,18 +8,20 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 Status = Literal["queued", "running", "succeeded", "rejected", "failed", "cancelled"]
 ENDED: tuple[Status, ...] = ("succeeded", "rejected", "failed", "cancelled")
+_NAME = "^[A-Za-z0-9_-]{1,64}$"
 
 
 def check_task_name(name: str) -> str:
-    allowed = all(c.isascii() and (c.isalnum() or c in "_-") for c in name)
-    if not (allowed and 1 <= len(name) <= 64):
+    if not re.fullmatch(_NAME, name):
         raise ValueError("a task's name is 1 to 64 letters, digits, '_' and '-'")
     if name == "base":
         raise ValueError("the name 'base' is taken by the base model")
     return name
 
 
-TaskName = Annotated[str, AfterValidator(check_task_name)]
+TaskName = Annotated[
+    str, AfterValidator(check_task_name), Field(json_schema_extra={"pattern": _NAME})
+]
 
 
 class TaskConfig(BaseModel):
@@ -67,6 +70,7 @@ class Job(BaseModel):
     status: Status
     config: TaskConfig
     examples: int
+    files_skipped: list[str] = Field([], description="Of other splits, or with no examples.")
     created: datetime
     started: datetime | None = None
     ended: datetime | None = None

@@ -9,19 +9,22 @@ from typing import Any
 
 import safetensors.numpy
 from filelock import FileLock
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from same_train.checkpoints.files import digest_of, publish, scratch
 from same_train.checkpoints.manifest import FORMAT, Foundation, Manifest, Task
-from same_train.errors import BadCheckpoint, Conflict, NotFound, UnusableCheckpoint
+from same_train.errors import BadCheckpoint, NameTaken, NotFound, UnusableCheckpoint, check_format
 
 DEFAULT_KEEP = 20
 
 
-class Pointer(BaseModel, frozen=True):
-    """The store's only mutable state."""
+class Pointer(BaseModel, frozen=True, extra="forbid"):
+    """The store's only mutable state. Replacing it is what commits any change."""
 
+    format: int = FORMAT
     active: str | None = None
+    # Oldest first. A manifest that is not listed was never committed, or has been pruned.
+    checkpoints: tuple[str, ...] = ()
     # The jobs whose tasks were deleted. No checkpoint serves those again.
     deleted: tuple[str, ...] = ()
 
@@ -44,15 +47,14 @@ class Store:
     def pointer(self) -> Pointer:
         path = self._root / "active.json"
         try:
-            return Pointer.model_validate_json(path.read_bytes()) if path.exists() else Pointer()
-        except ValidationError as error:
+            fields = json.loads(path.read_bytes()) if path.exists() else {}
+            check_format("The data directory", fields.get("format", FORMAT), FORMAT)
+            return Pointer(**fields)
+        except ValueError as error:
             raise UnusableCheckpoint("The data directory's active.json is damaged.") from error
 
-    def ids(self) -> list[str]:
-        return sorted(path.stem for path in self._manifests.glob("*.json"))
-
     def find(self, prefix: str) -> str:
-        matches = [own for own in self.ids() if prefix and own.startswith(prefix)]
+        matches = [own for own in self.pointer().checkpoints if prefix and own.startswith(prefix)]
         if len(matches) != 1:
             many = "more than one" if matches else "no"
             raise NotFound(f"There is {many} checkpoint whose id starts with {prefix[:64]!r}.")
@@ -66,11 +68,7 @@ class Store:
             raise BadCheckpoint(f"The manifest of checkpoint {checkpoint} is missing.") from error
         if _id_of(content) != checkpoint:
             raise BadCheckpoint(f"The manifest of checkpoint {checkpoint} is damaged.")
-        if (found := json.loads(content)["format"]) > FORMAT:
-            raise UnusableCheckpoint(
-                f"Checkpoint {checkpoint} has format {found}, and this version of same-serve "
-                f"reads formats up to {FORMAT}. Upgrade same-serve."
-            )
+        check_format(f"Checkpoint {checkpoint}", json.loads(content)["format"], FORMAT)
         manifest, deleted = Manifest.model_validate_json(content), self.pointer().deleted
         tasks = tuple(task for task in manifest.tasks if task.job not in deleted)
         return manifest.model_copy(update={"tasks": tasks})
@@ -78,10 +76,10 @@ class Store:
     def history(self) -> dict[str, Manifest]:
         """Every readable checkpoint, oldest first."""
         found = {}
-        for checkpoint in self.ids():
+        for checkpoint in self.pointer().checkpoints:
             with suppress(BadCheckpoint):
                 found[checkpoint] = self.manifest(checkpoint)
-        return dict(sorted(found.items(), key=lambda pair: pair[1].created))
+        return found
 
     def verified(self, digest: str) -> Path:
         path = self._files / digest
@@ -99,20 +97,17 @@ class Store:
     def start(self, foundation: Foundation) -> None:
         """Makes the first checkpoint, which has no task, so that there is one to roll back to."""
         with self._lock:
-            ids, history = self.ids(), self.history()
-            unused = len(ids) == len(history) and not any(m.tasks for m in history.values())
-            pointer = self.pointer()
-            if unused and (
-                pointer.active not in history
-                or history[pointer.active].foundation.mismatch(foundation)
-            ):
-                self._append(Manifest(change="the base model", foundation=foundation))
-                for checkpoint in ids:
-                    (self._manifests / f"{checkpoint}.json").unlink()
-            elif pointer.active is None:
+            pointer, history = self.pointer(), self.history()
+            if pointer.active is None and any(self._files.iterdir()):
                 raise UnusableCheckpoint("The data directory's active.json is missing.")
-            elif pointer.active in history:
-                history[pointer.active].require(foundation, pointer.active)
+            active = history.get(pointer.active or "")
+            unused = len(history) == len(pointer.checkpoints) and not any(
+                manifest.tasks for manifest in history.values()
+            )
+            if unused and (active is None or active.foundation.mismatch(foundation)):
+                self._append(Manifest(change="the base model", foundation=foundation), earlier=())
+            elif active and pointer.active:
+                active.require(foundation, pointer.active)
 
     def activate(self, checkpoint: str, instead_of: str | None = None) -> None:
         """With `instead_of`, does nothing unless that one is still active."""
@@ -123,10 +118,7 @@ class Store:
     def check_name_is_free(self, name: str) -> None:
         active = self.pointer().active
         if active and self.manifest(active).task(name):
-            raise Conflict(
-                f"There is already a task named '{name}'. Delete it first, or choose another name.",
-                param="name",
-            )
+            raise NameTaken(name)
 
     def delete_task(self, name: str) -> bool:
         """From every checkpoint, old ones included. False if none has it."""
@@ -146,15 +138,19 @@ class Store:
         return bool(jobs)
 
     @contextmanager
-    def draft(self, name: str) -> Iterator["Draft"]:
+    def draft(self, name: str, foundation: Foundation) -> Iterator["Draft"]:
         """For adding the task `name`. The block ends early and quietly if the pointer has moved."""
         self.check_name_is_free(name)
         checkpoint = self.pointer().active
         assert checkpoint, "call start() first"
         with self.scratch() as folder:
+            draft = Draft(self, checkpoint, folder)
+            draft.parent.require(foundation, checkpoint)
             try:
-                yield Draft(self, checkpoint, folder)
-            except (_Moved, BadCheckpoint):
+                yield draft
+            except _Moved:
+                pass
+            except (BadCheckpoint, FileNotFoundError):
                 # A deletion also takes away files that the draft may have been reading.
                 if self.pointer().active == checkpoint:
                     raise
@@ -170,25 +166,27 @@ class Store:
         return checkpoint
 
     def prune(self) -> None:
-        """Keeps the newest checkpoints, the active one, and the last copy of every task."""
+        """Keeps the first, the newest, the active one, and the last copy of every task."""
         with self._lock:
-            history = self.history()
+            pointer, history = self.pointer(), self.history()
+            every = pointer.checkpoints
             last_copies = {task.job: own for own, m in history.items() for task in m.tasks}
-            kept = {*list(history)[-self._keep :], *last_copies.values(), self.pointer().active}
-            for checkpoint in history.keys() - kept:
-                (self._manifests / f"{checkpoint}.json").unlink()
-            # An unreadable manifest may yet be repaired, and could need any file.
-            if set(self.ids()) <= kept:
-                used = set().union(*(m.files for own, m in history.items() if own in kept))
-                for path in self._files.iterdir():
-                    if path.name not in used:
-                        path.unlink()
+            kept = {*every[:1], *every[-self._keep :], *last_copies.values(), pointer.active}
+            if not kept.issuperset(every):
+                self._point(checkpoints=tuple(own for own in every if own in kept))
+            used = kept.union(*(m.files for own, m in history.items() if own in kept))
+            for path in [*self._manifests.iterdir(), *self._files.iterdir()]:
+                if path.stem not in used:
+                    path.unlink()
 
-    def _append(self, manifest: Manifest, **changes: object) -> str:
-        content = manifest.model_dump_json().encode()
-        self._write(self._manifests / f"{_id_of(content)}.json", content)
-        self._point(active=_id_of(content), **changes)
-        return _id_of(content)
+    def _append(
+        self, manifest: Manifest, earlier: tuple[str, ...] | None = None, **changes: object
+    ) -> str:
+        checkpoint = _id_of(content := manifest.model_dump_json().encode())
+        self._write(self._manifests / f"{checkpoint}.json", content)
+        earlier = self.pointer().checkpoints if earlier is None else earlier
+        self._point(active=checkpoint, checkpoints=(*earlier, checkpoint), **changes)
+        return checkpoint
 
     def _point(self, **changes: object) -> None:
         pointer = self.pointer().model_copy(update=changes)

@@ -10,8 +10,8 @@ Split = Literal["train", "test", "validation"]
 TURNS = ("conversations", "messages", "conversation")
 PICTURES = (
     *("images", "image", "pictures", "picture", "photos", "photo", "img"),
-    *("imagepath", "imagepaths", "imagefile", "imagefilename", "imagename", "imgpath"),
-    *("picturepath", "picturefile", "photopath", "photofile"),
+    *("imagepath", "imagepaths", "imagefile", "imagefilename", "imagename", "imgpath", "imgname"),
+    *("picturepath", "picturefile", "picturename", "photopath", "photofile", "photoname"),
     *("filename", "filenames", "filepath", "file", "path", "imageurl"),
 )
 QUESTION = ("question", "prompt", "instruction", "query", "input", "text", "sentence")
@@ -19,8 +19,16 @@ ANSWER = (
     *("answer", "answers", "response", "completion", "output", "answerbbox", "target"),
     *("label", "labels", "class", "classname", "category", "intent", "caption"),
 )
+# What a question is about, where that has a column of its own.
+MATERIAL = ("input", "context", "passage", "text", "sentence")
 SYSTEM = ("system", "systemprompt")
-KNOWN = frozenset((*TURNS, *PICTURES, *QUESTION, *ANSWER, *SYSTEM, "history", "split"))
+KNOWN = frozenset((*TURNS, *PICTURES, *QUESTION, *ANSWER, *MATERIAL, *SYSTEM, "history", "split"))
+
+# HEIC and the like are listed so that they are refused, not silently left out.
+PICTURE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
+    *(".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm"),
+)
 
 _SPLITS: dict[str, Split] = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),

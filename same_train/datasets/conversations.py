@@ -38,7 +38,9 @@ def conversation_from(row: Row, load: LoadPicture, limits: DatasetLimits) -> tup
         raise BadData("the conversation has no user turn")
     listed = [picture_of(value, load_within_limit) for value in _picture_values(row, limits)]
     conversation = place_pictures(turns, [picture for picture in listed if picture])
-    _check_picture_count(sum(len(message.pictures) for message in conversation), limits)
+    _check_picture_count(count := sum(len(message.pictures) for message in conversation), limits)
+    if not count:
+        _check_no_picture_is_overlooked(row)
     _check_turns(conversation)
     return conversation
 
@@ -88,8 +90,10 @@ def _question_and_answer(row: Row) -> list[Row]:
         question = CAPTION_QUESTION if answer == row.get("caption") else LABEL_QUESTION
     elif question is None:
         raise BadData("the question is empty" if asks else "the row has no question or picture")
-    elif "instruction" in asks and question == row["instruction"] and filled(row, ("input",)):
-        question = f"{text_of(question)}\n{text_of(row['input'])}"
+    else:
+        given = dict.fromkeys(text_of(row.get(name)) for name in columns.MATERIAL)
+        if material := [text for text in given if text and text != text_of(question)]:
+            question = "\n".join([text_of(question), *material])
     return _exchange(question, answer)
 
 
@@ -101,8 +105,11 @@ def _answer(row: Row) -> Any:
         # VQA sets list what each of several people answered.
         votes = [vote.get("answer") if isinstance(vote, dict) else vote for vote in answer]
         votes = [vote for vote in votes if not is_blank(vote)]
-        if votes and (name == "answers" or all(isinstance(vote, str) for vote in votes)):
-            return Counter(map(text_of, votes)).most_common(1)[0][0]
+        texts = all(isinstance(vote, str) for vote in votes)
+        for winner, count in Counter(map(text_of, votes)).most_common(1):
+            # Under `answer`, a list in which nothing repeats is itself the answer.
+            if name == "answers" or (texts and count >= min(2, len(votes))):
+                return winner
     return answer
 
 
@@ -143,6 +150,14 @@ def _picture_values(row: Row, limits: DatasetLimits) -> list[Any]:
 def _check_picture_count(count: int, limits: DatasetLimits) -> None:
     if count > limits.pictures_per_example:
         raise BadData(f"past the limit of {limits.pictures_per_example} pictures an example")
+
+
+def _check_no_picture_is_overlooked(row: Row) -> None:
+    for name in sorted(row.keys() - columns.KNOWN):
+        value = row[name]
+        named = isinstance(value, str) and value.strip().lower().endswith(columns.PICTURE_SUFFIXES)
+        if named or (isinstance(value, dict) and value.get("bytes")):
+            raise BadData("a picture is in a column that is not read; call it 'image'", name)
 
 
 def _check_turns(conversation: tuple[Message, ...]) -> None:

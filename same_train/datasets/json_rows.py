@@ -149,4 +149,5 @@ def _too_deep(limits: DatasetLimits) -> BadData:
 
 
 def _too_long(limits: DatasetLimits) -> BadData:
-    return BadData(f"a row is past the limit of {limits.row_characters:,} characters")
+    limit = f"{limits.row_characters:,} characters"
+    return BadData(f"a row, or an object that holds all rows, is past the limit of {limit}")

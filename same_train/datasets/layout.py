@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from pydantic import BaseModel, ConfigDict
 
-from same_train.datasets.columns import Split, by_column, has_prompt, split_named
+from same_train.datasets.columns import PICTURE_SUFFIXES, Split, by_column, has_prompt, split_named
 from same_train.datasets.csv_rows import NoHeader
 from same_train.datasets.files import Files, is_clutter
 from same_train.datasets.limits import DatasetLimits
@@ -20,11 +20,6 @@ from same_train.datasets.tables import (
     suffix_of,
 )
 
-# HEIC and the like are listed so that they are refused, not silently left out.
-_PICTURE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
-    *(".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm"),
-)
 _PREFERENCE: dict[Split, tuple[Split | None, ...]] = {
     "train": ("train", None),
     "test": ("test", "validation", None),
@@ -45,7 +40,7 @@ class Layout(BaseModel):
 def find_layout(files: Files, split: Split, limits: DatasetLimits) -> Layout:
     names = sorted(name for name in files if not is_clutter(name))
     tables = [name for name in names if suffix_of(name) in TABLE_SUFFIXES]
-    pictures = [name for name in names if suffix_of(name) in _PICTURE_SUFFIXES]
+    pictures = [name for name in names if suffix_of(name) in PICTURE_SUFFIXES]
     top = _shared_depth(map(_folders, tables + pictures))
 
     def table_split(name: str) -> Split | None:
@@ -73,7 +68,7 @@ def find_layout(files: Files, split: Split, limits: DatasetLimits) -> Layout:
 
 def _holds_examples(name: str, files: Files, limits: DatasetLimits) -> bool:
     """False for the likes of `dataset_info.json`. A damaged file counts, so that it is reported."""
-    if split_named(PurePosixPath(name).stem):
+    if (stem := PurePosixPath(name).stem).isalpha() and split_named(stem):
         return True
     with closing(read_table(name, files[name], limits)) as rows:
         return any(

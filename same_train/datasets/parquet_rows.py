@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO, Any
 
-from same_train.datasets.columns import KNOWN, column
+import numpy as np
+
+from same_train.datasets.columns import KNOWN, PICTURES, column
 from same_train.datasets.files import check_unpacked
 from same_train.datasets.limits import DatasetLimits
 from same_train.datasets.problems import BadData
@@ -38,7 +40,10 @@ def _rows(file: Any, limits: DatasetLimits) -> Iterator[dict[str, Any]]:
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     check_unpacked(sum(group.total_byte_size for group in groups), limits)
     headers = file.schema_arrow.names
-    wanted = [header for header in headers if column(header) in KNOWN] or headers
+    # Without a known column of pictures, the others are read so that one can be pointed out.
+    has_pictures = any(column(header) in PICTURES for header in headers)
+    wanted = [header for header in headers if column(header) in KNOWN or not has_pictures]
+    singles = {field.name for field in file.schema_arrow if str(field.type) == "float"}
     class_names = _class_names(file.schema_arrow.metadata or {})
     for batch in file.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False):
         for row in batch.to_pylist():
@@ -49,6 +54,8 @@ def _rows(file: Any, limits: DatasetLimits) -> Iterator[dict[str, Any]]:
                 elif isinstance(value, float) and value.is_integer():
                     # One gap or fraction turns a whole column of counts into floats.
                     row[header] = int(value)
+                elif header in singles and value is not None:
+                    row[header] = float(str(np.float32(value)))  # 3.8, not 3.799999952316284
             yield row
 
 

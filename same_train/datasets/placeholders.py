@@ -25,6 +25,8 @@ def place_pictures(turns: list[Turn], pictures: list[Picture]) -> tuple[Message,
         for parts in questions:
             parts[:] = [piece for part in parts for piece in _split_at_placeholders(part)]
         if not _slots(turns):
+            # Some exports list a picture that is also in a turn.
+            pictures = [p for p in pictures if not any(p in parts for parts in questions)]
             questions[0][:0] = [Slot()] * len(pictures)
     if not pictures and (_slots(turns) or _lost_picture(questions)):
         raise BadData("the text has a place for a picture (<image>), but the row names none")

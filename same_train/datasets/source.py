@@ -125,13 +125,28 @@ class Source:
             return "picture not found; upload a zip of this file with its pictures"
         return "picture not found"
 
+    @cached_property
+    def _tables_above_splits(self) -> set[str]:
+        """An imagefolder may keep one table above its splits' folders, or above its classes'."""
+
+        def only_splits(table: str) -> bool:
+            rows = (row for _, row in read_table(table, self.files[table], self.limits))
+            folders = {_top_folder(by_column(row)) for row in rows if isinstance(row, dict)}
+            return all(map(split_named, folders - {""}))
+
+        tables = (t for t in self.layout.tables if posixpath.basename(t).startswith("metadata."))
+        return set(filter(only_splits, tables))
+
     def _in_split(self, table: str, row: dict[str, Any]) -> bool:
         named = row.get("split")
-        if named is None and posixpath.basename(table).startswith("metadata."):
-            # An imagefolder may keep one table above the folders of its splits.
-            named = posixpath.dirname(normal_name(str(row.get("filename")))).partition("/")[0]
+        if named is None and table in self._tables_above_splits:
+            named = _top_folder(row)
         split = split_named(named) if isinstance(named, str) else None
         return split is None or (split == "train") == (self.split == "train")
+
+
+def _top_folder(row: dict[str, Any]) -> str:
+    return posixpath.dirname(normal_name(str(row.get("filename")))).partition("/")[0]
 
 
 @contextmanager

@@ -5,7 +5,8 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from same_server.settings import Settings, is_loopback
+from same_client.hosts import is_loopback
+from same_server.settings import Settings
 from same_train.checkpoints.files import publish
 
 ADMIN_KEY_FILE = "admin.key"

@@ -1,6 +1,5 @@
 """Every option of `same serve`. Each is also a SAME_* variable."""
 
-import ipaddress
 from pathlib import Path
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -13,14 +12,11 @@ DEFAULT_DATA_DIR = Path("same-data")
 _DATASETS = DatasetLimits()
 
 
-class TrainingSettings(BaseSettings, ModelOptions):
-    """What `same train` shares with the server."""
+class DatasetSettings(BaseSettings):
+    """What `same learn` needs too, to pack a dataset."""
 
     model_config = SettingsConfigDict(env_prefix="SAME_", env_ignore_empty=True, frozen=True)
 
-    data_dir: Path = Field(DEFAULT_DATA_DIR, description="Where tasks, jobs and keys are kept.")
-    keep_checkpoints: PositiveInt = Field(20, description="How many recent checkpoints to keep.")
-    threads: PositiveInt | None = Field(None, description="CPU threads. Default: one a core.")
     max_pictures: PositiveInt = Field(64, description="In one request or example.")
     max_json_depth: PositiveInt = Field(64, description="Nesting, in a request or a dataset.")
     max_unpacked_bytes: PositiveInt = Field(
@@ -28,6 +24,13 @@ class TrainingSettings(BaseSettings, ModelOptions):
     )
     max_entries: PositiveInt = Field(_DATASETS.entries, description="Files in a dataset.")
     max_rows: PositiveInt = Field(_DATASETS.rows, description="Rows in a dataset.")
+    max_row_characters: PositiveInt = Field(
+        _DATASETS.row_characters, description="In a row, or in a JSON object that holds all rows."
+    )
+    max_picture_bytes: PositiveInt = Field(
+        _DATASETS.picture_bytes, description="Of a picture file in a dataset."
+    )
+    max_pixels: PositiveInt = Field(_DATASETS.pixels, description="In one picture.")
 
     @property
     def dataset_limits(self) -> DatasetLimits:
@@ -35,10 +38,22 @@ class TrainingSettings(BaseSettings, ModelOptions):
             unpacked_bytes=self.max_unpacked_bytes,
             entries=self.max_entries,
             rows=self.max_rows,
+            row_characters=self.max_row_characters,
+            picture_bytes=self.max_picture_bytes,
             json_nesting=self.max_json_depth,
             pictures_per_example=self.max_pictures,
             pixels=self.max_pixels,
         )
+
+
+class TrainingSettings(DatasetSettings, ModelOptions):
+    """What `same train` shares with the server."""
+
+    model_config = DatasetSettings.model_config
+
+    data_dir: Path = Field(DEFAULT_DATA_DIR, description="Where tasks, jobs and keys are kept.")
+    keep_checkpoints: PositiveInt = Field(20, description="How many recent checkpoints to keep.")
+    threads: PositiveInt | None = Field(None, description="CPU threads. Default: one a core.")
 
 
 class Settings(TrainingSettings):
@@ -52,17 +67,17 @@ class Settings(TrainingSettings):
     )
 
     max_running: PositiveInt | None = Field(
-        None, description="Answers in one batch. Default: 32 on a CPU, 128 on a GPU."
+        None, description="Answers in one batch. Default: 32, or 128 on a large GPU."
     )
     max_waiting: PositiveInt = Field(512, description="Answers queued beyond those, before a 429.")
     step_tokens: PositiveInt | None = Field(
-        None, description="Tokens in one step. Default: 256 on a CPU, 4096 on a GPU."
+        None, description="Tokens in one step. Default: 256, or 2048 to 4096 on a GPU."
     )
     cache_tokens: PositiveInt | None = Field(
         None, description="Tokens in the KV cache. Default: by the memory that there is."
     )
     resident_routes: PositiveInt | None = Field(
-        None, description="Tasks in the expert bank at once. Default: 16 on a CPU, 8 on a GPU."
+        None, description="Tasks in the expert bank at once. Default: 16, or 4 to 8 on a GPU."
     )
     drain_seconds: PositiveInt = Field(30, description="Time for open requests after SIGTERM.")
     keep_failed_hours: PositiveFloat = Field(72, description="How long a job can be retried.")
@@ -70,15 +85,9 @@ class Settings(TrainingSettings):
     max_request_bytes: PositiveInt = Field(128 * 2**20, description="Of a chat request.")
     max_upload_bytes: PositiveInt = Field(32 * 2**30, description="Of a posted dataset.")
     max_schema_bytes: PositiveInt = Field(256 * 2**10, description="Of a JSON schema.")
+    max_messages: PositiveInt = Field(10_000, description="In one request.")
     max_n: PositiveInt = Field(64, description="Answers to one request.")
     fetch_seconds: PositiveFloat = Field(20, description="To fetch a request's picture URLs.")
     fetch_private_hosts: str = Field(
         "", description="Comma-separated private hosts that picture URLs may name."
     )
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

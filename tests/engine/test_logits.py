@@ -2,10 +2,9 @@
 
 import pytest
 import torch
+
 from backends import BACKENDS
 from rigs import packed_route, reference_logits, sequence_of
-from tiny_models import picture
-
 from same_kernels.interface import PAGE
 from same_server.engine.capacity import Capacity
 from same_server.engine.runner import Runner
@@ -13,6 +12,7 @@ from same_server.engine.scheduler import Scheduler
 from same_train.chat import Message
 from same_train.models.loading import load_model
 from same_train.models.options import ModelOptions
+from tiny_models import picture
 
 SQUARE = (70, 70)
 # Each conversation with the seed of its route. None is the base model.

@@ -219,6 +219,17 @@ REFUSALS = [
     ({"top_logprobs": 2}, 400, "needs logprobs"),
     ({"tool_choice": "required"}, 400, "no function"),
     ({"novel": nested(70)}, 413, "max_json_depth"),
+    (
+        {"response_format": {"json_schema": {"schema": {"type": "null"}}}},
+        400,
+        "response_format.type",
+    ),
+    (
+        {"response_format": {"type": "json_schema", "json_schema": {"type": "null"}}},
+        400,
+        "no 'schema'",
+    ),
+    ({"messages": HELLO * 10_001}, 413, "max_messages"),
     (schema({"type": "wizard"}), 400, "schema cannot be enforced"),
     (schema({"$ref": "https://example.invalid/a.json"}), 400, "schema cannot be enforced"),
     (schema({"description": "a" * 2**18}), 413, "max_schema_bytes"),
@@ -246,6 +257,11 @@ def test_a_prompt_too_long_has_openais_code(server):
     with pytest.raises(openai.BadRequestError) as refusal:
         server.ask("a " * 600)
     assert refusal.value.code == "context_length_exceeded"
+
+
+def test_a_base_url_without_v1_is_pointed_out(server):
+    with pytest.raises(openai.NotFoundError, match="base URL with /v1"):
+        openai.OpenAI(base_url=server.url, api_key="any").models.list()
 
 
 def test_request_ids(server):

@@ -53,7 +53,12 @@ def test_structured_output(server):
 
 @pytest.mark.parametrize(
     ("options", "param"),
-    [({"previous_response_id": "resp_1"}, "previous_response_id"), ({"top_p": 3}, "top_p")],
+    [
+        ({"previous_response_id": "resp_1"}, "previous_response_id"),
+        ({"top_p": 3}, "top_p"),
+        ({"text": {"verbosity": "low"}}, "verbosity"),
+        ({"include": ["message.output_text.logprobs"]}, "include[0]"),
+    ],
 )
 def test_refusals(server, options, param):
     with pytest.raises(openai.BadRequestError) as refusal:

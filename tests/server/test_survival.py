@@ -58,6 +58,7 @@ def test_sigterm_drains_requests_and_keeps_the_job(new_server, tmp_path):
     assert job.status == "running" and (server.data_dir / "uploads" / f"{job.id}.sqlite").exists()
 
 
+@pytest.mark.skipif(not psutil.LINUX, reason="sets a limit on another process")
 def test_a_trainer_that_cannot_write_fails_alone_and_can_be_retried(new_server, tmp_path):
     with new_server() as server:
         before = server.active()
@@ -111,9 +112,9 @@ def test_overload(new_server):
         assert server.metric("vllm:num_preemptions_total") > 0
 
         messages = [{"role": "user", "content": "Hello"}]
-        unread = {"messages": messages, "stream": True, "n": 7, "ignore_eos": True}
+        unread = {"messages": messages, "stream": True, "n": 8, "ignore_eos": True}
         before = server.metric("vllm:generation_tokens_total")
         with server.raw_chat(unread | {"logprobs": True, "top_logprobs": 20, "max_tokens": 480}):
-            eventually(lambda: server.metric("vllm:generation_tokens_total") == before + 7 * 480)
+            eventually(lambda: server.metric("vllm:generation_tokens_total") == before + 8 * 480)
             assert server.answer(ORDER) == "on its way"
         assert server.metric("vllm:kv_cache_usage_perc") == server.metric("same:routes_in_use") == 0

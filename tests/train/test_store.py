@@ -36,7 +36,7 @@ def store(tmp_path):
 
 def add(store, name, meanwhile=lambda: None):
     """Returns the checkpoint, or None if the pointer moved."""
-    with store.draft(name) as draft:
+    with store.draft(name, FOUNDATION) as draft:
         own, statistics = (draft.add(lambda p, t=t: p.write_text(t)) for t in (name, f"{name}?"))
         route = Route(files=(own,), layers=())
         task = Task(
@@ -79,7 +79,7 @@ def test_pruning_keeps_the_active_checkpoint_and_every_tasks_last_copy(store, tm
     first, only_b = add(store, "a"), add(store, "b")
     store.activate(first)
     newest = [add(store, name) for name in "cdef"][-3:]
-    assert list(store.history()) == [only_b, *newest]
+    assert list(store.history())[1:] == [only_b, *newest]
     assert stored(tmp_path) == {*"abcdef", "b?", "d?", "e?", "f?"}
 
 
@@ -100,18 +100,40 @@ def test_scratch_folders_are_swept_only_once_abandoned(store, tmp_path):
 def test_the_model_can_change_until_a_task_is_learned(store):
     other = FOUNDATION.model_copy(update={"fingerprint": "g"})
     store.start(other)
-    assert len(store.ids()) == 1
+    assert len(store.history()) == 1
+    with pytest.raises(UnusableCheckpoint):
+        add(store, "a")
+    store.start(FOUNDATION)
     add(store, "a")
-    with pytest.raises(UnusableCheckpoint, match=r"weights g\), not m \(weights f"):
-        store.start(FOUNDATION)
+    with pytest.raises(UnusableCheckpoint, match=r"weights f\), not m \(weights g"):
+        store.start(other)
+
+
+def test_a_crash_before_the_pointer_moves_commits_nothing(store, tmp_path, monkeypatch):
+    before = store.history()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(store, "_point", lambda **changes: 1 / 0)
+        add(store, "a")
+    assert store.history() == before
+    add(store, "b")
+    assert stored(tmp_path) == {"b", "b?"} and len(list(tmp_path.glob("checkpoints/*"))) == 2
+
+
+def test_a_damaged_manifest_does_not_stop_pruning(store, tmp_path):
+    (tmp_path / "checkpoints" / f"{add(store, 'a')}.json").write_text("")
+    store.activate(store.pointer().checkpoints[0])
+    add(store, "b"), store.delete_task("b")
+    assert stored(tmp_path) <= {"b?"}
 
 
 def test_a_newer_format_is_refused(store, tmp_path):
     content = json.dumps({"format": 99}).encode()
-    (tmp_path / "checkpoints" / f"{hashlib.sha256(content).hexdigest()[:12]}.json").write_bytes(
-        content
-    )
-    with pytest.raises(UnusableCheckpoint, match="format 99"):
+    checkpoint = hashlib.sha256(content).hexdigest()[:12]
+    (tmp_path / "checkpoints" / f"{checkpoint}.json").write_bytes(content)
+    with pytest.raises(UnusableCheckpoint, match=f"{checkpoint} has format 99"):
+        store.manifest(checkpoint)
+    (tmp_path / "active.json").write_bytes(content)
+    with pytest.raises(UnusableCheckpoint, match="data directory has format 99"):
         store.start(FOUNDATION)
 
 

@@ -44,14 +44,32 @@ class Piece:
     finish: Finish | None
 
 
+class Places:
+    """Bounds the answers that are being made or waiting to be."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._held = count, set[tuple[object, int]]()
+
+    def take(self, holder: object, answers: int) -> None:
+        if self._held and len(self._held) + answers > self._count:
+            raise Overloaded("The server's queue is full. Try again in a moment.")
+        self._held.update((holder, index) for index in range(answers))
+
+    def leave(self, holder: object, index: int) -> None:
+        self._held.discard((holder, index))
+
+
 class Reply:
     """Iterate over it for its pieces. The counts are final after the last."""
 
-    def __init__(self, engine: Engine, metrics: Metrics, ask: Ask, spellings: list[bytes]) -> None:
+    def __init__(
+        self, engine: Engine, metrics: Metrics, places: Places, ask: Ask, spellings: list[bytes]
+    ) -> None:
+        places.take(self, ask.n)
         self.model = "same:base"
         self.confidence: float | None = None
         self.prompt_tokens = self.cached_tokens = self.completion_tokens = 0
-        self._engine, self._metrics, self._ask = engine, metrics, ask
+        self._engine, self._metrics, self._places, self._ask = engine, metrics, places, ask
         self._texts = {index: Detokeniser(spellings, ask.stops) for index in range(ask.n)}
         self._arrived = time.perf_counter()
         self._sequences: list[Sequence] = []
@@ -71,8 +89,13 @@ class Reply:
     def abort(self) -> None:
         for sequence in self._sequences:
             self._engine.abort(sequence)
+        for index in range(self._ask.n):
+            self._places.leave(self, index)
 
     def _receive(self, index: int, token: Token | Exception) -> None:
+        # Not when it has been read, or slow readers could hold every place.
+        if isinstance(token, Token) and token.finish:
+            self._places.leave(self, index)
         self._queue.put_nowait((index, token))
 
     async def __aiter__(self) -> AsyncIterator[Piece]:
@@ -113,20 +136,16 @@ class Answerer:
         self.spellings = token_bytes(base.renderer.tokenizer.backend_tokenizer, base.shape.vocab)
         self._grammars = Grammars(base)
         self._engine, self._catalog, self._metrics = engine, catalog, metrics
-        self.router, self._places, self._taken = Router(engine, catalog), places, 0
+        self.router, self._places = Router(engine, catalog), Places(places)
 
     @asynccontextmanager
     async def answer(self, ask: Ask) -> AsyncIterator[Reply]:
         """Leaving the block, for any reason, stops the work and frees its pages."""
-        if self._taken and self._taken + ask.n > self._places:
-            raise Overloaded("The server's queue is full. Try again in a moment.")
-        self._taken += ask.n
-        reply = Reply(self._engine, self._metrics, ask, self.spellings)
+        reply = Reply(self._engine, self._metrics, self._places, ask, self.spellings)
         try:
             await self._begin(ask, reply)
             yield reply
         finally:
-            self._taken -= ask.n
             reply.abort()
 
     async def _begin(self, ask: Ask, reply: Reply) -> None:

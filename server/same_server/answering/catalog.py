@@ -15,7 +15,7 @@ from same_server.engine.bank import pack_route
 from same_server.engine.sequence import PackedRoute
 from same_train.checkpoints.manifest import Manifest, Task
 from same_train.checkpoints.store import Pointer, Store
-from same_train.errors import BadCheckpoint, NotFound, SameError, UnknownModel
+from same_train.errors import BadCheckpoint, NotFound, UnknownModel
 from same_train.gate.choice import Gate
 from same_train.models.loading import BaseModel
 from same_train.route_weights import read_route
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.25
-_HOST_BYTES = {"cpu": 512 * 2**20, "cuda": 24 * 2**30}  # of packed routes
+_HOST_BYTES = {"cpu": 512 * 2**20, "cuda": 16 * 2**30}  # of packed routes
 _OLDER_CHECKPOINTS = 4
 
 
@@ -61,7 +61,7 @@ class Catalog:
             await asyncio.sleep(_POLL_SECONDS)
             try:
                 await self.refresh()
-            except (SameError, OSError) as error:
+            except Exception as error:
                 if reported != (reported := str(error)):
                     logger.error("Still serving checkpoint %s. %s", self.active.id, error)
 

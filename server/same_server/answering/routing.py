@@ -6,22 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
 from same_server.answering.catalog import Catalog, Served
 from same_server.answering.recent import Recent
+from same_server.engine.capacity import PICTURES_AHEAD
 from same_server.engine.engine import Engine
+from same_server.engine.pictures import Encoded
 from same_train.chat import Picture
 from same_train.checkpoints.manifest import Task
 from same_train.errors import UnknownModel
 from same_train.gate.choice import Choice
-from same_train.gate.features import Features, Query, Vector, pool_picture, probe_tokens
+from same_train.gate.features import Features, Query, Vector, probe_tokens
 
 _MODEL_NAME = re.compile(r"same(?::([\w-]+))?(?:@(\w+))?", re.ASCII)
-_PICTURE_BYTES = {"cpu": 64 * 2**20, "cuda": 512 * 2**20}
+_PICTURE_BYTES = {"cpu": 64 * 2**20, "cuda": 2**30}
 _TEXT_BYTES = 8 * 2**20
 _DECODING_THREADS = 4
-_PICTURES_AHEAD = 16  # decoded but not yet encoded
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,6 @@ class Target:
     gated: bool
 
 
-@dataclass(frozen=True)
-class Encoded:
-    features: Tensor
-    pooled: Vector
-
-
 class Router:
     def __init__(self, engine: Engine, catalog: Catalog) -> None:
         self._engine, self._catalog = engine, catalog
@@ -47,7 +41,7 @@ class Router:
         self._decoders = ThreadPoolExecutor(
             _DECODING_THREADS, "pictures", torch.set_num_threads, (1,)
         )
-        self._ahead = asyncio.Semaphore(_PICTURES_AHEAD)
+        self._ahead = asyncio.Semaphore(PICTURES_AHEAD)
 
     async def target(self, model: str) -> Target:
         match = _MODEL_NAME.fullmatch(model)
@@ -69,8 +63,7 @@ class Router:
                 decoding = self._decoders.submit(self._engine.base.pixels, picture)
                 encoding = self._engine.encode_picture(await asyncio.wrap_future(decoding))
                 features = await asyncio.wrap_future(encoding)
-            pooling = self._decoders.submit(pool_picture, features)
-            encoded = Encoded(features, await asyncio.wrap_future(pooling))
+                encoded = await asyncio.wrap_future(self._decoders.submit(Encoded.of, features))
             self._pictures.put(picture.digest, encoded, encoded.features.nbytes)
         return encoded
 

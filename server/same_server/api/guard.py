@@ -6,21 +6,26 @@ import secrets
 import time
 from urllib.parse import urlsplit
 
+from fastapi import Depends
+from fastapi.security import HTTPBearer
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from same_client.hosts import is_loopback
 from same_server.api.errors import respond
 from same_server.keys import Keys
 from same_server.logs import request_id
-from same_server.settings import Settings, is_loopback
-from same_train.errors import Forbidden, TooLarge, Unauthorized
+from same_server.settings import Settings
+from same_train.errors import Forbidden, NotFound, TooLarge, Unauthorized
 
 logger = logging.getLogger(__name__)
 
 # Any path that is not named here needs the admin key.
 PUBLIC = ("/", "/health", "/docs", "/openapi.json")
 FOR_CHAT = ("/v1/", "/metrics")
+# This only tells the OpenAPI pages about the key.
+NEEDS_KEY = [Depends(HTTPBearer(auto_error=False))]
 _UPLOADS = ("/tasks", "/tasks/preview")
 _REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 
@@ -65,6 +70,8 @@ class Guard:
     def _authorise(self, path: str, headers: Headers) -> None:
         if path in PUBLIC:
             return
+        if path in ("/chat/completions", "/responses", "/models"):
+            raise NotFound(f"The path is /v1{path}. End the client's base URL with /v1.")
         as_admin = not path.startswith(FOR_CHAT)
         scheme, _, key = headers.get("authorization", "").partition(" ")
         presented = key.strip().encode("latin-1") if scheme.lower() == "bearer" else b""

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import socket
+from contextlib import aclosing, suppress
 from functools import cache
 from ssl import SSLContext
 
@@ -13,6 +14,7 @@ from same_train.errors import InvalidPicture, TooLarge
 from same_train.pictures import bytes_from_base64
 
 _REDIRECTS = 5
+_TIMEOUT = httpx.Timeout(None, connect=5)  # so that a second address gets its turn
 
 
 class PictureReader:
@@ -38,20 +40,27 @@ class PictureReader:
 
     async def _fetch(self, url: httpx.URL) -> bytes:
         for _ in range(_REDIRECTS + 1):
-            # Connecting to the address that was checked leaves a name no time to change.
-            pinned = url.copy_with(host=await self._address(url))
-            headers = {"host": url.netloc.decode(), "accept-encoding": "identity"}
-            extensions = {"sni_hostname": url.raw_host.decode()}
             async with (
-                httpx.AsyncClient(verify=_trust(), trust_env=False, timeout=None) as client,
-                client.stream("GET", pinned, headers=headers, extensions=extensions) as response,
+                httpx.AsyncClient(verify=_trust(), trust_env=False, timeout=_TIMEOUT) as client,
+                aclosing(await self._get(client, url)) as response,
             ):
                 if not response.has_redirect_location:
                     return await self._body(response)
                 url = url.join(response.headers["location"])
         raise InvalidPicture(f"the URL redirects more than {_REDIRECTS} times")
 
-    async def _address(self, url: httpx.URL) -> str:
+    async def _get(self, client: httpx.AsyncClient, url: httpx.URL) -> httpx.Response:
+        """Connects to the addresses that were checked, which leaves a name no time to change."""
+        headers = {"host": url.netloc.decode(), "accept-encoding": "identity"}
+        extensions = {"sni_hostname": url.raw_host.decode()}
+        for address in await self._addresses(url):
+            pinned = url.copy_with(host=address)
+            request = client.build_request("GET", pinned, headers=headers, extensions=extensions)
+            with suppress(httpx.ConnectError, httpx.ConnectTimeout):
+                return await client.send(request, stream=True)
+        raise InvalidPicture("no connection could be made to the URL's host")
+
+    async def _addresses(self, url: httpx.URL) -> list[str]:
         if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
             raise InvalidPicture("a picture's URL starts with data:, http:// or https://")
         found = await asyncio.get_running_loop().getaddrinfo(
@@ -63,7 +72,7 @@ class PictureReader:
             raise InvalidPicture(
                 "the URL leads to a private or local address (fetch_private_hosts)"
             )
-        return addresses[0]
+        return addresses
 
     async def _body(self, response: httpx.Response) -> bytes:
         if response.status_code != 200:

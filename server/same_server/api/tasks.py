@@ -3,12 +3,13 @@
 import asyncio
 import hashlib
 import shutil
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Form, Header, UploadFile
+from fastapi import APIRouter, Form, Header, Response, UploadFile
 from pydantic import ValidationError
 
 from same_client.schemas import ENDED, Deleted, Job, JobList, Preview, TaskConfig, TaskName
@@ -23,6 +24,9 @@ from same_train.datasets.store import Dataset
 
 router = APIRouter(prefix="/tasks", tags=["tasks"])
 
+Result = TypeVar("Result")
+
+_UPLOAD_THREADS = ThreadPoolExecutor(2, "uploads")
 _POLL_SECONDS = 0.25
 _HEARTBEAT_POLLS = 40
 
@@ -40,14 +44,12 @@ async def post_task(
     """Checks the whole dataset, then queues a job to learn it."""
     options, key = _options(config), idempotency_key or None
     async with _stored(service, file) as source:
-        content = await asyncio.to_thread(digest_of, source) if key else ""
+        content = await _slowly(digest_of, source) if key else ""
         digest = hashlib.sha256(f"{name} {options} {content}".encode()).hexdigest()
         if job := await service.jobs.earlier(name, key, digest):
             return job
         checked, summary = await _checked(service, file, source)
-        return await service.jobs.add(
-            new_job(name, options, summary.examples), checked, key, digest
-        )
+        return await service.jobs.add(new_job(name, options, summary), checked, key, digest)
 
 
 @router.post("/preview")
@@ -57,7 +59,7 @@ async def preview_task(service: TheService, file: UploadFile, config: Config = N
     async with _stored(service, file) as source:
         checked, summary = await _checked(service, file, source)
         with Dataset(checked) as dataset:
-            return await asyncio.to_thread(preview, service.engine, dataset, summary, options)
+            return await _slowly(preview, service.engine, dataset, summary, options)
 
 
 @router.get("")
@@ -71,7 +73,7 @@ async def get_job(service: TheService, id: str) -> Job:
     return await service.jobs.find(id)
 
 
-@router.get("/{id}/events", responses=STREAMS)
+@router.get("/{id}/events", response_class=Response, responses=STREAMS)
 async def follow_job(service: TheService, id: str) -> EventStream:
     """The whole job as an event, now and at each change, until it ends."""
 
@@ -113,14 +115,23 @@ def _options(config: str | None) -> TaskConfig:
 
 @asynccontextmanager
 async def _stored(service: Service, file: UploadFile) -> AsyncIterator[Path]:
-    with service.store.scratch() as folder:
-        with (folder / "upload").open("wb") as copy:
-            await asyncio.to_thread(shutil.copyfileobj, file.file, copy)
-        await file.close()
-        yield folder / "upload"
+    with ExitStack() as stack:
+        try:
+            source = stack.enter_context(service.store.scratch()) / "upload"
+            with source.open("wb") as copy:
+                await _slowly(shutil.copyfileobj, file.file, copy)
+            await file.close()
+            yield source
+        finally:
+            await asyncio.to_thread(stack.close)
 
 
 async def _checked(service: Service, file: UploadFile, source: Path) -> tuple[Path, Summary]:
     checked, name = source.with_name("examples"), file.filename or "upload"
     arguments = service.engine.base, service.settings, source, checked, name
-    return checked, await asyncio.to_thread(check_dataset, *arguments)
+    return checked, await _slowly(check_dataset, *arguments)
+
+
+async def _slowly(work: Callable[..., Result], *arguments: object) -> Result:
+    """On threads of their own, so that many uploads cannot take those that chat needs."""
+    return await asyncio.wrap_future(_UPLOAD_THREADS.submit(work, *arguments))

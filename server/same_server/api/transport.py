@@ -14,10 +14,14 @@ from starlette.types import Receive, Scope, Send
 
 from same_server.api.errors import describe
 from same_server.service import Service
+from same_server.settings import Settings
 from same_train.errors import InvalidInput, TooLarge
 from same_train.nesting import nests_past
 
 Result = TypeVar("Result")
+
+_STALLED_SECONDS = 300  # a reader that takes nothing for so long is dropped
+_QUICK_BYTES = 2**16  # a body that is parsed sooner than a thread would wake
 
 
 async def _service(request: Request) -> Service:
@@ -29,14 +33,24 @@ TheService = Annotated[Service, Depends(_service)]
 
 class _JsonRequest(Request):
     async def json(self) -> Any:
-        # Unlike the standard parser, this one refuses NaN and half a Unicode character.
-        try:
-            value = pydantic_core.from_json(await self.body(), allow_inf_nan=False)
-        except ValueError as error:
-            raise InvalidInput(f"The body is not valid JSON: {error}.") from error
-        if nests_past(value, limit := self.app.state.service.settings.max_json_depth):
-            raise TooLarge(f"The JSON nests more than {limit} deep (max_json_depth).")
-        return value
+        body, settings = await self.body(), self.app.state.service.settings
+        if len(body) < _QUICK_BYTES:
+            return _parse(body, settings)
+        return await asyncio.to_thread(_parse, body, settings)
+
+
+def _parse(body: bytes, settings: Settings) -> Any:
+    # Unlike the standard parser, this one refuses NaN and half a Unicode character.
+    try:
+        value = pydantic_core.from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        raise InvalidInput(f"The body is not valid JSON: {error}.") from error
+    for name in ("messages", "input") if isinstance(value, dict) else ():
+        if isinstance(value.get(name), list) and len(value[name]) > settings.max_messages:
+            raise TooLarge(f"There are more than {settings.max_messages} messages (max_messages).")
+    if nests_past(value, settings.max_json_depth):
+        raise TooLarge(f"The JSON nests more than {settings.max_json_depth} deep (max_json_depth).")
+    return value
 
 
 class JsonRoute(APIRoute):
@@ -81,8 +95,8 @@ class EventStream(Response):
 
     media_type = "text/event-stream"
 
-    def __init__(self, events: AsyncGenerator[bytes, None]) -> None:
-        self._events, self.status_code, self.background = events, 200, None
+    def __init__(self, events: AsyncGenerator[bytes, None], status_code: int = 200) -> None:
+        self._events, self.status_code, self.background = events, status_code, None
         self.init_headers({"cache-control": "no-cache", "x-accel-buffering": "no"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -90,7 +104,11 @@ class EventStream(Response):
 
     async def _send_all(self, send: Send) -> None:
         async def write(body: bytes, more: bool = True) -> None:
-            await send({"type": "http.response.body", "body": body, "more_body": more})
+            try:
+                async with asyncio.timeout(_STALLED_SECONDS):
+                    await send({"type": "http.response.body", "body": body, "more_body": more})
+            except TimeoutError:
+                raise ClientDisconnect from None
 
         async with aclosing(self._events) as events:
             first, last = await anext(events), b""
@@ -99,6 +117,8 @@ class EventStream(Response):
             try:
                 async for body in events:
                     await write(body)
+            except ClientDisconnect:
+                raise
             except Exception as error:
                 last = event(describe(error)[1])
         await write(last, more=False)

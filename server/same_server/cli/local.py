@@ -42,7 +42,7 @@ def train(
     with store.scratch() as folder, output.progress_bar() as show:
         show(Progress(stage="checking the dataset"))
         summary = check_dataset(base, settings, path, folder / "examples", upload=None)
-        job = new_job(name, config, summary.examples)
+        job = new_job(name, config, summary)
         job.started = datetime.now(UTC)
         try:
             learn(FrozenModel(base, weights), settings, job, folder / "examples", show)

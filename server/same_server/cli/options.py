@@ -11,7 +11,7 @@ from pydantic_settings import BaseSettings
 
 from same_client import ClientError, Refused, Unreachable
 from same_server.cli.output import BAD_INPUT, FAILED, UNREACHABLE, stop
-from same_train.errors import InvalidInput, SameError
+from same_train.errors import InvalidInput, NameTaken, SameError
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -35,7 +35,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             ) from None
         except (ClientError, SameError, OSError) as error:
             refused = isinstance(error, Refused) and (error.status or 500) < 500
-            code = BAD_INPUT if refused or isinstance(error, InvalidInput) else FAILED
+            code = BAD_INPUT if refused or isinstance(error, InvalidInput | NameTaken) else FAILED
             raise stop(str(error), code) from None
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in given if p.name not in models]

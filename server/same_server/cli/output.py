@@ -80,16 +80,21 @@ def finish(job: Job, as_json: bool) -> None:
         reason = f"The job for '{job.name}' ended as {job.status}. {job.error or ''}"
         raise stop(reason, REJECTED if job.status == "rejected" else FAILED)
     if not as_json:
+        _show_skipped(job.files_skipped)
         out.print(
             f"Learned {job.name} in {job.report.seconds:.0f} s, as checkpoint {job.checkpoint}. "
             f"Exact match on {job.report.held_out} held-out examples: {score_change(job)}."
         )
 
 
+def _show_skipped(files: Sequence[str]) -> None:
+    if files:
+        out.print(plain(f"Not trained on: {', '.join(files[:20])}{', ...' * (len(files) > 20)}"))
+
+
 def show_preview(preview: Preview) -> None:
     out.print(plain(f"Format: {preview.format} ({', '.join(preview.files_used[:20])})"))
-    if preview.files_skipped:
-        out.print(plain(f"Not trained on: {', '.join(preview.files_skipped[:20])}"))
+    _show_skipped(preview.files_skipped)
     out.print(
         f"{preview.examples:,} examples ({preview.held_out} held out), {preview.pictures:,} "
         f"pictures, {preview.distinct_answers:,} distinct answers\n"

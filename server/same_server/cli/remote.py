@@ -13,12 +13,13 @@ from pydantic_settings import BaseSettings
 
 from same_client import Client, Job, TaskConfig
 from same_client.client import user_message
+from same_client.hosts import is_loopback
 from same_client.schemas import Progress
 from same_server.cli import output
 from same_server.cli.naming import AsJson, DatasetPath, Name, task_name
 from same_server.keys import ADMIN_KEY_FILE
-from same_server.settings import DEFAULT_DATA_DIR, Settings, is_loopback
-from same_train.errors import InvalidInput
+from same_server.settings import DEFAULT_DATA_DIR, DatasetSettings, Settings
+from same_train.errors import InvalidInput, NameTaken
 
 Reference = Annotated[str, typer.Argument(help="A task's name or a job's id.")]
 
@@ -31,13 +32,14 @@ class Connection(BaseSettings):
     api_key: str | None = Field(None, description="Enough for chat.")
     data_dir: Path = Field(DEFAULT_DATA_DIR, description="Of a server on this machine.")
 
-    def open(self) -> Client:
+    def open(self, for_chat: bool = False) -> Client:
         url = self.url or f"http://127.0.0.1:{os.environ.get('SAME_PORT') or 8000}"
         try:
             TypeAdapter(HttpUrl).validate_python(url)
         except ValidationError:
             raise InvalidInput(f"--url must look like http://HOST:PORT, not {url}.") from None
-        local, key = is_loopback(urlsplit(url).hostname or ""), self.admin_key
+        local = is_loopback(urlsplit(url).hostname or "")
+        key = (for_chat and self.api_key) or self.admin_key
         # This machine's key is never sent to another.
         if local and not key and (self.data_dir / ADMIN_KEY_FILE).exists():
             key = (self.data_dir / ADMIN_KEY_FILE).read_text().strip()
@@ -59,7 +61,11 @@ def learn(
 
     name = task_name(path, name)
     with connection.open() as client, output.progress_bar() as show:
-        with bundle(path) as file:
+        # A wrong key or a taken name shows before a long upload, not after.
+        taken = [task for own in client.checkpoints() if own.active for task in own.tasks]
+        if name in taken and not dry_run:
+            raise NameTaken(name)
+        with bundle(path, DatasetSettings().dataset_limits) as file:
             size = file.stat().st_size
 
             def uploaded(sent: int) -> None:
@@ -101,7 +107,7 @@ def chat(
 ) -> None:
     """Ask the server. The answer goes to standard output, and who gave it to standard error."""
     messages: list[dict[str, Any]] = [{"role": "system", "content": system}] if system else []
-    with connection.open() as client:
+    with connection.open(for_chat=True) as client:
         for text in _typed_lines() if message is None else [message]:
             messages.append(user_message(text, image or []))
             image, answer = None, ""
@@ -111,7 +117,8 @@ def chat(
                 print(output.plain(piece.text), end="", flush=True)
                 answer += piece.text
             print(flush=True)
-            output.err.print(output.plain(f"({piece.model})"), style="dim")
+            cut_short = ", cut short by --max-tokens" if piece.finish_reason == "length" else ""
+            output.err.print(output.plain(f"({piece.model}{cut_short})"), style="dim")
             messages.append({"role": "assistant", "content": answer})
 
 

@@ -11,7 +11,7 @@ from same_train.memory import trainer_bytes
 from same_train.models.loading import BaseModel
 
 PROBE_BATCH = 8  # texts that the gate reads in one pass
-GPU_PICTURE_CACHE_BYTES = 512 * 2**20  # of features, kept for pictures that come again
+PICTURES_AHEAD = 16  # at most between their decoding and their features' return to the host
 _CPU_CACHE_BYTES = 768 * 2**20
 _FEWEST_CACHE_TOKENS = 1024  # on a GPU: one picture, a question and an answer
 _GRAPH_BYTES = 256 * 2**20  # the graphs themselves, the vision tower's scratch, cuBLAS's workspaces
@@ -102,6 +102,5 @@ def _step_bytes(capacity: Capacity, shape: Shape, itemsize: int, picture_tokens:
     activations = tokens * (3 * shape.ffn + 8 * shape.hidden) * itemsize
     # Sampling sorts and sums float32 copies of the logits.
     sampling = capacity.sequences * shape.vocab * 4 * 8
-    # The pictures being answered are the latest, so the cache of features holds them if it can.
-    pictures = capacity.sequences * picture_tokens * shape.hidden * itemsize
-    return activations + sampling + max(pictures, GPU_PICTURE_CACHE_BYTES) + _GRAPH_BYTES
+    pictures = PICTURES_AHEAD * picture_tokens * shape.hidden * itemsize
+    return activations + sampling + pictures + _GRAPH_BYTES

@@ -140,7 +140,7 @@ class Runner:
             tokens[to_device(list(unread), device)] = previous.tokens[sources]
         embeddings = self._decoder.embed(tokens)
         for row, features in pictures:
-            embeddings[row : row + len(features)] = features
+            embeddings[row : row + len(features)].copy_(features, non_blocking=True)
         return embeddings
 
 

@@ -29,13 +29,14 @@ def check_dataset(
     return summary
 
 
-def new_job(name: str, config: TaskConfig, examples: int) -> Job:
+def new_job(name: str, config: TaskConfig, summary: Summary) -> Job:
     return Job(
         id=f"job.{secrets.token_hex(6)}",  # no task's name has a dot
         name=name,
         status="queued",
         config=config,
-        examples=examples,
+        examples=summary.examples,
+        files_skipped=list(summary.files_skipped[:100]),
         created=datetime.now(UTC),
     )
 

@@ -1,5 +1,7 @@
 """What the server understood of a dataset, and about how long it would take to learn."""
 
+import random
+import threading
 import time
 from itertools import groupby
 
@@ -7,13 +9,15 @@ import numpy as np
 
 from same_client.schemas import Preview, Span, TaskConfig
 from same_server.engine.engine import Engine
+from same_server.engine.sampling import Chooser, Sampling
+from same_server.engine.sequence import Sequence
 from same_train.datasets.importing import Summary
 from same_train.datasets.store import Dataset
-from same_train.gate.features import PROBE_TOKENS, probe_depth
 from same_train.render import Prompt, Renderer
 from same_train.schedule import Schedule
 
 _SAMPLED = 32
+_TIMED_TOKENS = 256
 # A training step, in forward passes of the engine: forward, backward, and eager PyTorch's share.
 _TRAINING_COST = 3.3
 _FIXED_SECONDS = 25
@@ -37,9 +41,16 @@ def preview(engine: Engine, dataset: Dataset, summary: Summary, config: TaskConf
 
 
 def _token_seconds(engine: Engine) -> float:
-    shape, start = engine.base.shape, time.perf_counter()
-    engine.probe([0] * PROBE_TOKENS).result()
-    return (time.perf_counter() - start) / PROBE_TOKENS * shape.layers / probe_depth(shape)
+    """From reading a prompt of random tokens, which no cache holds."""
+    tokens = random.choices(
+        range(engine.base.shape.vocab), k=min(_TIMED_TOKENS, engine.context - 1)
+    )
+    read, start = threading.Event(), time.perf_counter()
+    engine.submit(
+        Sequence(list(tokens), len(tokens) + 1, lambda _: read.set(), Chooser(Sampling()))
+    )
+    read.wait()
+    return (time.perf_counter() - start) / len(tokens)
 
 
 def _picture_seconds(engine: Engine) -> float:

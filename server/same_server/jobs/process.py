@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -34,23 +35,23 @@ class Trainer:
     ) -> Failure | None:
         """Cancelling this kills the process."""
         context = torch.multiprocessing.get_context("spawn")
-        receiver, sender = context.Pipe(duplex=False)
-        arguments = self._settings, job, dataset, self._weights, self._sharing, sender
+        ours, theirs = context.Pipe()
+        arguments = self._settings, job, dataset, self._sharing, theirs
         process = context.Process(target=run_job, args=arguments, name="trainer")
-        starting = asyncio.ensure_future(asyncio.to_thread(process.start))
+        with theirs:
+            process.start()
         try:
             self._sharing.set_training(True)
-            await asyncio.shield(starting)
-            sender.close()
-            while isinstance(message := await _receive(receiver), Progress):
+            # Not an argument, since `start` would wait for ever on a child that died reading it.
+            with suppress(ConnectionError):
+                await asyncio.to_thread(ours.send, self._weights)
+            while isinstance(message := await _receive(ours), Progress):
                 notify(message)
         finally:
-            await asyncio.wait([starting])
-            if process.pid:
-                process.kill()
-                await asyncio.to_thread(process.join)
+            process.kill()
             self._sharing.set_training(False)
-            receiver.close()
+            await asyncio.to_thread(process.join)
+            ours.close()
         if message is None and (code := process.exitcode):
             ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else "crashed"
             raise TrainerDied(ending)
@@ -67,5 +68,5 @@ async def _receive(receiver: Connection) -> Progress | Failure | None:
         loop.remove_reader(receiver.fileno())
     try:
         return receiver.recv()
-    except EOFError:
+    except (EOFError, ConnectionError):
         return None

@@ -90,11 +90,12 @@ class JobQueue:
             jobs = [job for job in await self.all() if job.name == name]
             for job in jobs:
                 await self._stop(await self.find(job.id))
+                # Before any write, so that deleting can free a full disk.
+                await to_thread(self._upload(job).unlink, missing_ok=True)
             if not await to_thread(self._store.delete_task, name) and not jobs:
                 raise NotFound(f"There is no job or task {reference[:100]!r}.")
             for job in jobs:
                 await to_thread(self._table.remove, job)
-                self._upload(job).unlink(missing_ok=True)
         await self._catalog.refresh()
         return name
 
@@ -130,7 +131,7 @@ class JobQueue:
         try:
             await asyncio.wait([training])
         finally:
-            training.cancel()
+            _cancel_once(training)
             await asyncio.wait([training])
         failure = Failure("cancelled", "") if training.cancelled() else training.result()
         # With a full disk, say, the ending is recorded once there is room.
@@ -181,7 +182,7 @@ class JobQueue:
     async def _stop(self, job: Job) -> None:
         if self._training and self.running and self.running.id == job.id:
             training = self._training
-            training.cancel()
+            _cancel_once(training)
             await self._changes.wait_for(lambda: self._training is not training)
         elif job.status not in ENDED:
             await self._save(job, status="cancelled", ended=_now())
@@ -208,6 +209,12 @@ class JobQueue:
 
     def _upload(self, job: Job) -> Path:
         return self._uploads / f"{job.id}.sqlite"
+
+
+def _cancel_once(task: asyncio.Task[Any]) -> None:
+    """A second cancellation would cut its clean-up short."""
+    if not task.cancelling():
+        task.cancel()
 
 
 def _ending(job: Job) -> str:

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from same_client.schemas import Job, Status
-from same_train.errors import NotFound, UnusableCheckpoint
+from same_train.errors import NotFound, check_format
 
 FORMAT = 1
 
@@ -31,11 +31,7 @@ class JobTable:
         self._path = data_dir / "jobs.sqlite"
         with self._connect() as database:
             (found,) = database.execute("PRAGMA user_version").fetchone()
-            if found > FORMAT:
-                raise UnusableCheckpoint(
-                    f"jobs.sqlite has format {found}, and this version of same-serve reads "
-                    f"formats up to {FORMAT}. Upgrade same-serve."
-                )
+            check_format("jobs.sqlite", found, FORMAT)
             if not found:
                 database.executescript(_SCHEMA)
 

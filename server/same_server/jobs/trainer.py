@@ -22,7 +22,7 @@ from same_train.checkpoints.store import Store
 from same_train.datasets.store import Dataset
 from same_train.errors import Rejected, SameError
 from same_train.frozen import FrozenModel
-from same_train.models.loading import Weights, load_model
+from same_train.models.loading import load_model
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,6 @@ def run_job(
     settings: TrainingSettings,
     job: Job,
     dataset: Path,
-    weights: Weights | None,
     sharing: Sharing,
     server: Connection,
 ) -> None:
@@ -51,7 +50,7 @@ def run_job(
     transformers.logging.disable_progress_bar()
     try:
         sharing.pace_trainer()
-        model = FrozenModel(*load_model(settings, weights=weights), sharing.pace_trainer)
+        model = FrozenModel(*load_model(settings, weights=server.recv()), sharing.pace_trainer)
         learn(model, settings, job, dataset, server.send)
     except Rejected as error:
         server.send(Failure("rejected", str(error)))

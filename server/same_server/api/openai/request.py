@@ -46,11 +46,11 @@ Stop = Annotated[str, Field(max_length=1000)]
 
 class JsonSchema(Lenient):
     name: str = ""
-    schema_: dict[str, Any] = Field(default_factory=dict, alias="schema")
+    schema_: dict[str, Any] | None = Field(None, alias="schema")
 
 
 class ResponseFormat(Lenient):
-    type: Literal["text", "json_object", "json_schema"] = "text"
+    type: Literal["text", "json_object", "json_schema"]
     json_schema: JsonSchema | None = None
 
 
@@ -93,7 +93,7 @@ class ChatRequest(Lenient, extra="allow"):
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
     ignore_eos: bool = False
-    response_format: ResponseFormat = ResponseFormat()
+    response_format: ResponseFormat = ResponseFormat(type="text")
     tools: list[Tool] = []
     tool_choice: Annotated[ToolChoice, shorthand(lambda s: {"type": s}, ToolChoice)] = ToolChoice(
         type="auto"
@@ -156,8 +156,9 @@ class ChatRequest(Lenient, extra="allow"):
         wanted = self.response_format
         if wanted.type != "json_schema":
             return {"": {"type": "object"}} if wanted.type == "json_object" else {}
-        if wanted.json_schema is None:
-            raise InvalidInput("response_format lacks its json_schema.", param="response_format")
+        if wanted.json_schema is None or wanted.json_schema.schema_ is None:
+            message = "The format is json_schema, but it has no 'schema', or an empty one."
+            raise InvalidInput(message, param="response_format")
         return {"": wanted.json_schema.schema_}
 
 

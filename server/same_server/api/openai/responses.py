@@ -28,9 +28,12 @@ router = APIRouter(prefix="/v1", tags=["OpenAI"], route_class=JsonRoute)
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "background": (False,),
     "conversation": (),
+    "logprobs": (False,),
+    "n": (1,),
     "previous_response_id": (),
     "prompt": (),
     "reasoning": ({"effort": "none"},),
+    "response_format": (),
     "tool_choice": ("auto", "none"),
     "top_logprobs": (0,),
     "truncation": ("disabled",),
@@ -50,11 +53,11 @@ class Item(ChatMessage):
 
 
 class Format(JsonSchema):
-    type: Literal["text", "json_object", "json_schema"] = "text"
+    type: Literal["text", "json_object", "json_schema"]
 
 
-class Text(Lenient):
-    format: Format = Format()
+class Text(Lenient, extra="allow"):
+    format: Format = Format(type="text")
 
 
 class ResponseRequest(Lenient, extra="allow"):
@@ -66,6 +69,7 @@ class ResponseRequest(Lenient, extra="allow"):
         Field(min_length=1),
         shorthand(lambda text: [{"role": "user", "content": text}], list[Item]),
     ]
+    include: list[Literal["reasoning.encrypted_content"]] = []
     instructions: str | None = None
     stream: bool = False
     max_output_tokens: int | None = Field(None, ge=1)
@@ -73,6 +77,7 @@ class ResponseRequest(Lenient, extra="allow"):
 
     def ask(self, settings: Settings) -> Ask:
         refuse_unsupported(self.model_extra, _UNSUPPORTED)
+        refuse_unsupported(self.text.model_extra, {"verbosity": ("medium",)})
         messages: dict[str, Any] = {f"input[{i}]": item for i, item in enumerate(self.input)}
         if self.instructions:
             messages = {"instructions": {"role": "system", "content": self.instructions}} | messages
@@ -83,7 +88,6 @@ class ResponseRequest(Lenient, extra="allow"):
             "max_completion_tokens": self.max_output_tokens,
             "response_format": {"type": wanted.type, "json_schema": wanted},
             "tools": None,
-            "n": 1,
         }
         try:
             return ChatRequest.model_validate(chat).ask(settings, list(messages))
