@@ -34,6 +34,6 @@ def test_the_avx512_tile_compiles_to_fused_dot_products(tmp_path):
 def test_rows_that_point_the_same_way_do_not_overflow(length):
     spike = torch.zeros(length).index_fill(0, torch.tensor([0]), -1e4)
     rows = torch.stack([torch.ones(length), -torch.ones(length), spike, spike + 1, 0 * spike])
-    product = Matrix(rows, np.empty(0, np.int16))(rows)
+    product = torch.from_numpy(Matrix(rows, np.empty(0, np.int16))(rows.numpy()))
     lengths = rows.norm(dim=1)
     assert ((product - rows @ rows.T).abs() <= 2.5e-3 * lengths.outer(lengths)).all()

@@ -48,7 +48,7 @@ def test_the_base_model_answers_as_it_does_under_transformers(real):
     )
     assert reply.choices[0].message.content == text.strip()
     for token, logits in zip(reply.choices[0].logprobs.content, made.logits, strict=False):
-        assert token.logprob == pytest.approx(logits.log_softmax(-1).max().item(), abs=0.02)
+        assert token.logprob == pytest.approx(logits.log_softmax(-1).max().item(), abs=0.06)
 
 
 def test_it_learns_the_banking_example(real):

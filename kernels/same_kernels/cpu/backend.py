@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from same_kernels.cpu import elementwise, modules, paged_attention
+from same_kernels.cpu.compiler import Array
 from same_kernels.cpu.fixed_point import pack
 from same_kernels.cpu.matrix import Matrix
 from same_kernels.cpu.products import EXPERT_ROWS, routed_product
+from same_kernels.cpu.views import array, tensor
 from same_kernels.interface import PAGE, Batch, Experts, Indices, Shape
 from same_kernels.runs import route_runs, sequence_runs
 
@@ -20,6 +22,7 @@ class Plan:
     batch: Batch
     sequence_runs: Indices
     route_runs: Indices
+    threads: int
 
 
 class CpuBackend:
@@ -56,32 +59,34 @@ class CpuBackend:
         self, forward: Callable[[Tensor, Plan], Tensor], embeddings: Tensor, batch: Batch
     ) -> Tensor:
         queries = sequence_runs(batch, paged_attention.QUERY_ROWS)
-        return forward(embeddings, Plan(batch, queries, route_runs(batch, EXPERT_ROWS)))
+        plan = Plan(batch, queries, route_runs(batch, EXPERT_ROWS), torch.get_num_threads())
+        return forward(embeddings, plan)
 
     def project(self, x: Tensor, matrix: Matrix) -> Tensor:
-        return matrix(x)
+        return tensor(matrix(array(x)))
 
     def add_norm(self, x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> Tensor:
-        out = np.empty(x.shape, np.float32)
-        elementwise.add_norm(x.numpy(), residual.numpy(), weight.numpy(), eps, out)
-        return torch.from_numpy(out)
+        out = np.empty_like(addend := array(x))
+        elementwise.add_norm(addend, array(residual), array(weight), eps, out)
+        return tensor(out)
 
     def attend(
         self, qkv: Tensor, rotations: Tensor, cache: Tensor, shape: Shape, plan: Plan
     ) -> Tensor:
-        tokens = qkv.shape[0]
+        batch = plan.batch
+        tokens = len(batch.positions)
         out = np.empty((tokens, shape.heads, shape.head_size), np.float32)
         paged_attention.attend(
-            qkv.numpy().reshape(tokens, -1, shape.head_size),
-            rotations.numpy(),
-            cache.numpy(),
-            plan.batch.positions,
-            plan.batch.pages,
+            array(qkv).reshape(tokens, -1, shape.head_size),
+            array(rotations),
+            array(cache),
+            batch.positions,
+            batch.pages,
             plan.sequence_runs,
             out,
-            torch.get_num_threads(),
+            plan.threads,
         )
-        return torch.from_numpy(out.reshape(tokens, -1))
+        return tensor(out.reshape(tokens, -1))
 
     def feed_forward(
         self,
@@ -91,27 +96,30 @@ class CpuBackend:
         experts: Sequence[Experts],
         plan: Plan,
     ) -> Tensor:
-        def project(index: int, inputs: np.ndarray, routed: np.ndarray) -> np.ndarray:
-            matrix, bank = matrices[index], experts[index]
-            out = np.empty((len(inputs), matrix.outputs), np.float32)
-            shrink, shrink_scales, expand, expand_scales = bank.buffers
-            routed_product(
-                inputs,
-                *matrix.packed,
-                out,
-                plan.route_runs,
-                bank.counts.numpy(),
-                shrink.numpy(),
-                shrink_scales.numpy(),
-                expand.numpy(),
-                expand_scales.numpy(),
-                bank.rank,
-                routed,
-                torch.get_num_threads(),
-            )
-            return out
-
-        tokens, ffn = x.shape[0], matrices[1].inputs
+        tokens, ffn = len(plan.batch.positions), matrices[1].inputs
         routed, wide = np.zeros((tokens, 2, ffn), np.float32), np.empty((tokens, ffn), np.float32)
-        elementwise.swiglu(project(0, x.numpy(), routed), routed.reshape(tokens, -1), wide)
-        return torch.from_numpy(project(1, wide, residual.numpy().reshape(tokens, 1, -1)))
+        frozen = _project_routed(array(x), matrices[0], experts[0], routed, plan)
+        elementwise.swiglu(frozen, routed.reshape(tokens, -1), wide)
+        routed = array(residual).reshape(tokens, 1, -1)
+        return tensor(_project_routed(wide, matrices[1], experts[1], routed, plan))
+
+
+def _project_routed(x: Array, matrix: Matrix, bank: Experts, routed: Array, plan: Plan) -> Array:
+    """Returns the frozen product, and adds the experts' share to `routed`."""
+    out = np.empty((len(x), matrix.outputs), np.float32)
+    shrink, shrink_scales, expand, expand_scales = map(array, bank.buffers)
+    routed_product(
+        x,
+        *matrix.packed,
+        out,
+        plan.route_runs,
+        array(bank.counts),
+        shrink,
+        shrink_scales,
+        expand,
+        expand_scales,
+        bank.rank,
+        routed,
+        plan.threads,
+    )
+    return out

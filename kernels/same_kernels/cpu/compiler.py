@@ -56,8 +56,8 @@ def use_threads(count: int) -> None:
 
 @serial
 def new_tickets(count: int) -> Array:
-    # Inside a parallel function, np.zeros would be a parallel region of its own.
-    return np.zeros(count, np.int64)
+    """Counters, each on its own cache line. In a parallel function, np.zeros would be a region."""
+    return np.zeros((count, 16), np.int64)
 
 
 @intrinsic

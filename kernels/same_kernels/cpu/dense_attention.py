@@ -48,7 +48,7 @@ def attend(
         scores = np.empty((_QUERY_ROWS, length), np.float32)
         narrowed = np.empty((_QUERY_ROWS, even(max(length, size))), like.dtype)
         scales = np.empty(_QUERY_ROWS, np.float32)
-        piece = take_ticket(tickets)
+        piece = take_ticket(tickets[0])
         while piece < pictures * heads:
             picture, head = divmod(piece, heads)
             _attend_head(
@@ -62,4 +62,4 @@ def attend(
                 narrowed,
                 scales,
             )
-            piece = take_ticket(tickets)
+            piece = take_ticket(tickets[0])

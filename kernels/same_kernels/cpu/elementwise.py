@@ -28,8 +28,11 @@ def _swiglu_row(frozen: Array, routed: Array, out: Array) -> None:
 @parallel
 def swiglu(frozen: Array, routed: Array, out: Array) -> None:
     """silu(gate) · up, where [gate, up] = frozen + routed."""
-    for row in prange(len(out)):
-        _swiglu_row(frozen[row], routed[row], out[row])
+    if len(out) == 1:
+        _swiglu_row(frozen[0], routed[0], out[0])
+    else:
+        for row in prange(len(out)):
+            _swiglu_row(frozen[row], routed[row], out[row])
 
 
 @leaf

@@ -22,10 +22,10 @@ class Matrix:
         weight = torch.from_numpy(unpack(self.packed, self.outputs, self.inputs))
         return Matrix(weight.T, self.packed.panels.ravel())
 
-    def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    def __call__(self, x: Array, bias: Array | None = None) -> Array:
         """`x` is [rows, inputs]."""
-        out = np.empty((x.shape[0], self.outputs), np.float32)
+        out = np.empty((len(x), self.outputs), np.float32)
         if len(out):
-            addend = None if bias is None else np.broadcast_to(bias.numpy(), out.shape)
-            product(x.contiguous().numpy(), *self.packed, addend, out, torch.get_num_threads())
-        return torch.from_numpy(out)
+            addend = None if bias is None else np.broadcast_to(bias, out.shape)
+            product(np.ascontiguousarray(x), *self.packed, addend, out, torch.get_num_threads())
+        return out

@@ -21,11 +21,11 @@ class _FrozenProduct(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, matrix: Matrix, bias: Tensor | None) -> Tensor:
         context.matrix = matrix
-        return matrix(x.detach(), bias)
+        return torch.from_numpy(matrix(x.detach().numpy(), None if bias is None else bias.numpy()))
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return context.matrix.transposed(gradients[0]), None, None
+        return torch.from_numpy(context.matrix.transposed(gradients[0].numpy())), None, None
 
 
 class PackedLinear(nn.Linear):

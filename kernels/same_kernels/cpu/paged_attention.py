@@ -13,6 +13,7 @@ from same_kernels.cpu.tile import ROWS, make_tile
 from same_kernels.interface import PAGE
 
 QUERY_ROWS = 8  # the most tokens in one piece of work
+_LINE = 4 * PAGE  # the bytes that a tile reads in one step
 _tile = make_tile(PAGE)
 
 
@@ -35,15 +36,33 @@ def _rotate_and_store(heads: Array, rotation: Array, cache: Array, page: int, sl
 
 
 @leaf
+def _store_run(
+    qkv: Array, rotations: Array, cache: Array, positions: Array, pages: Array, run: Array
+) -> None:
+    for row in range(run[1], run[2]):
+        page, slot = divmod(positions[row], PAGE)
+        _rotate_and_store(qkv[row], rotations[positions[row]], cache, pages[run[0], page], slot)
+
+
+@leaf
+def _to_next_page(cache: Array, pages: Array, start: int, length: int) -> int:
+    """In bytes. Pages lie anywhere, so the processor cannot guess which to fetch."""
+    following = min(start + PAGE, length - 1) // PAGE
+    return (pages[following] - pages[start // PAGE]) * cache.strides[1]
+
+
+@leaf
 def _weigh_values(weights: Array, cache: Array, pages: Array, head: int, out: Array) -> None:
     padded = cache.shape[3] // PAGE
     for start in range(0, weights.shape[1], PAGE):
         page = cache[1, pages[start // PAGE], head].reshape(PAGE, padded)
         values = page[: weights.shape[1] - start]
+        onward = _to_next_page(cache, pages, start, weights.shape[1])
         for row in range(0, len(out), ROWS):
             for column in range(0, out.shape[1], PAGE):
                 block = out[row : row + ROWS, column : column + PAGE]
-                _tile(weights[row:, start:], values[:, column:], None, None, block, block)
+                ahead = onward + column * (_LINE - 4), _LINE
+                _tile(weights[row:, start:], values[:, column:], None, None, block, block, ahead)
 
 
 @leaf
@@ -66,9 +85,10 @@ def _attend_run(
             queries[row, i] = qkv[row // group, head * group + row % group, i]
     for start in range(0, length, PAGE):
         keys = cache[0, pages[start // PAGE], head].reshape(padded, PAGE)[:size]
+        ahead = _to_next_page(cache, pages, start, length), _LINE
         for row in range(0, rows, ROWS):
             block = scores[row : min(row + ROWS, rows), start : start + PAGE]
-            _tile(queries[row:], keys, None, None, None, block)
+            _tile(queries[row:], keys, None, None, None, block, ahead)
     for row in range(rows):
         own, seen = scores[row], position + row // group + 1
         share = exponentiate(own[:seen], 1 / np.sqrt(size))
@@ -96,21 +116,21 @@ def attend(
     threads: int,
 ) -> None:
     """`qkv` and `out` are [tokens, heads, head size]; `runs` is (sequence, first row, end row)."""
-    for run in prange(len(runs)):
-        for row in range(runs[run, 1], runs[run, 2]):
-            page, slot = divmod(positions[row], PAGE)
-            rotation = rotations[positions[row]]
-            _rotate_and_store(qkv[row], rotation, cache, pages[runs[run, 0], page], slot)
+    if len(runs) == 1:
+        _store_run(qkv, rotations, cache, positions, pages, runs[0])
+    else:
+        for run in prange(len(runs)):
+            _store_run(qkv, rotations, cache, positions, pages, runs[run])
     kv_heads, tickets = cache.shape[2], new_tickets(1)
     rows = QUERY_ROWS * out.shape[1] // kv_heads
     for _ in prange(threads):
         queries = np.empty((rows, out.shape[2]), np.float32)
         scores = np.empty((rows, pages.shape[1] * PAGE), np.float32)
-        piece = take_ticket(tickets)
+        piece = take_ticket(tickets[0])
         while piece < len(runs) * kv_heads:
             head, index = divmod(piece, len(runs))
             own, first, end = pages[runs[index, 0]], runs[index, 1], runs[index, 2]
             _attend_run(
                 qkv[first:end], cache, own, positions[first], head, out[first:end], queries, scores
             )
-            piece = take_ticket(tickets)
+            piece = take_ticket(tickets[0])

@@ -20,7 +20,8 @@ from same_kernels.interface import ROUTE_WIDTH
 
 EXPERT_ROWS = 4 * ROWS  # the most tokens in one piece of the experts' work
 _BLOCK_BYTES = 192 * 1024  # of inputs, which stay in the L2 cache while panels pass by
-_PIECE_BYTES = 96 * 1024  # of panels in one piece of work
+_PIECE_BYTES = 32 * 1024  # of panels in one piece of work
+_NEIGHBOURS = 4
 _tile = make_tile(PANEL)
 
 
@@ -42,15 +43,20 @@ def multiply(
     x: Array, x_scales: Array, panels: Array, scales: Array, addend: Array | None, out: Array
 ) -> None:
     """`out = addend + x @ panels`, on one thread."""
+    # Each tile fetches its share of the next panel. With just one tile, the processor's own
+    # prefetcher does better alone.
+    tiles = -(-len(x) // ROWS)
+    pace = panels.strides[1] // tiles if tiles > 1 else 0
     for panel in range(len(panels)):
-        first, end = panel * PANEL, (panel + 1) * PANEL
+        first, end, own = panel * PANEL, (panel + 1) * PANEL, panels[panel]
         for row in range(0, len(x), ROWS):
+            ahead = (panels.strides[0] + row // ROWS * pace * len(own) if pace else 0), pace
             block = out[row : row + ROWS, first:end]
             if addend is None:
-                _tile(x[row:], panels[panel], x_scales[row:], scales[first:], None, block)
+                _tile(x[row:], own, x_scales[row:], scales[first:], None, block, ahead)
             else:
                 before = addend[row:, first:]
-                _tile(x[row:], panels[panel], x_scales[row:], scales[first:], before, block)
+                _tile(x[row:], own, x_scales[row:], scales[first:], before, block, ahead)
 
 
 @inlined
@@ -96,22 +102,29 @@ def _run_frozen(
     bias: Array | None,
     out: Array,
     tickets: Array,
+    thread: int,
 ) -> None:
     row_bytes = x.shape[1] * x.itemsize
     blocks = -(-len(x) * row_bytes // max(_BLOCK_BYTES, 8 * ROWS * row_bytes))
     height = -(-len(x) // (blocks * ROWS)) * ROWS
     width = max(1, _PIECE_BYTES // (PANEL * row_bytes))
     across = -(-len(panels) // width)
-    piece = take_ticket(tickets)
-    while piece < blocks * across:
-        row, panel = piece // across * height, piece % across * width
-        rows, own, column = x[row : row + height], panels[panel : panel + width], panel * PANEL
-        block = out[row : row + height, column:]
-        if bias is None:
-            multiply(rows, x_scales[row:], own, scales[column:], None, block)
-        else:
-            multiply(rows, x_scales[row:], own, scales[column:], bias[row:, column:], block)
-        piece = take_ticket(tickets)
+    # A thread reads its own share in order, as the processor's prefetcher likes, and then helps
+    # its neighbours with theirs.
+    threads, pieces = len(tickets) - 1, blocks * across
+    for neighbour in range(min(threads, _NEIGHBOURS)):
+        owner = (thread + neighbour) % threads
+        first, end = owner * pieces // threads, (owner + 1) * pieces // threads
+        piece = first + take_ticket(tickets[owner])
+        while piece < end:
+            row, panel = piece // across * height, piece % across * width
+            rows, own, column = x[row : row + height], panels[panel : panel + width], panel * PANEL
+            block = out[row : row + height, column:]
+            if bias is None:
+                multiply(rows, x_scales[row:], own, scales[column:], None, block)
+            else:
+                multiply(rows, x_scales[row:], own, scales[column:], bias[row:, column:], block)
+            piece = first + take_ticket(tickets[owner])
 
 
 @parallel
@@ -133,9 +146,9 @@ def product(
 ) -> None:
     """`out = x @ panels + bias`, with `bias` broadcast to the shape of `out`."""
     narrowed, x_scales = _narrow_rows(x, panels)
-    tickets = new_tickets(1)
-    for _ in prange(threads):
-        _run_frozen(narrowed, x_scales, panels, scales, bias, out, tickets)
+    tickets = new_tickets(threads + 1)
+    for thread in prange(threads):
+        _run_frozen(narrowed, x_scales, panels, scales, bias, out, tickets, np.int64(thread))
 
 
 @parallel
@@ -156,15 +169,15 @@ def routed_product(
 ) -> None:
     """`out = x @ panels`, and adds the experts' share to `routed_out`. See `Routed`."""
     narrowed, x_scales = _narrow_rows(x, panels)
-    tickets = new_tickets(2)
-    for _ in prange(threads):
+    tickets = new_tickets(threads + 1)
+    for thread in prange(threads):
         routed = Routed(
             runs, counts, shrink, shrink_scales, expand, expand_scales, rank, routed_out
         )
         low = np.empty((EXPERT_ROWS + 1, shrink_scales.shape[1] + EXPERT_ROWS), np.float32)
         mixed = np.empty((EXPERT_ROWS, ROUTE_WIDTH * rank), panels.dtype)
-        piece = take_ticket(tickets[1:])
+        piece = take_ticket(tickets[threads])
         while piece < len(runs):
             _run_experts(narrowed, x_scales, routed, piece, low, mixed)
-            piece = take_ticket(tickets[1:])
-        _run_frozen(narrowed, x_scales, panels, scales, None, out, tickets)
+            piece = take_ticket(tickets[threads])
+        _run_frozen(narrowed, x_scales, panels, scales, None, out, tickets, np.int64(thread))

@@ -23,7 +23,6 @@ else:
     LANES, PANEL, _PAIR_DOT = 4, 8, ""
 ROWS = 6  # with PANEL columns, as many sums as the registers hold
 
-_READ_AHEAD = 2048  # bytes
 _BYTE, _WORD, _INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _FLOATS, _WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_WORD, LANES)
 
@@ -66,15 +65,25 @@ def _multiply_add(builder: Any, left: Any, right: Any, total: Any) -> Any:
     return total
 
 
-def _emit_sums(builder: Any, left: _Operand, right: _Operand, kind: Any, cells: Any) -> Any:
+def _emit_prefetch(builder: Any, right: _Operand, step: Any, start: Any, pace: Any) -> None:
+    lines = max(1, PANEL // 16)  # of 64 bytes, in one step of a panel
+    for line in range(lines):
+        part = builder.udiv(builder.mul(pace, _INDEX(line)), _INDEX(lines))
+        offset = builder.add(builder.mul(step, pace), builder.add(start, part))
+        address = builder.gep(right.data, [offset])
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _WORD(0), _WORD(2), _WORD(1))
+
+
+def _emit_sums(
+    builder: Any, left: _Operand, right: _Operand, ahead: Any, kind: Any, cells: Any
+) -> Any:
     """The sums of `cells`, which are (row, first column) pairs, as float vectors."""
     sums = {cell: cgutils.alloca_once(builder, kind) for cell in cells}
     for total in sums.values():
         builder.store(kind(None), total)
     with cgutils.for_range(builder, right.shape[0]) as loop:
-        for column in sorted({column for _, column in cells if column % 16 == 0}):
-            ahead = right.at(loop.index, column + _READ_AHEAD // 4, _BYTE)
-            call(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, _WORD(0), _WORD(3), _WORD(1))
+        if ahead:
+            _emit_prefetch(builder, right, loop.index, *ahead)
         for (row, column), total in sums.items():
             factor = _splat(builder, left.load(row, loop.index, kind.element))
             weights = right.load(loop.index, column, kind)
@@ -110,7 +119,8 @@ def make_tile(width: int) -> Any:
     `out` is float32, with at most ROWS rows and `width` columns. `left` and `right` are both
     float32 or both int16. A row of `right` is one step of the sum: `width` floats, or `width`
     pairs of integers from two neighbouring steps. `addend` may be None, and so may both scales.
-    Each output is summed in one fixed order, so a row's result does not depend on its batch.
+    `ahead` is None, or bytes to fetch meanwhile: where from, after `right` starts, and how many
+    a step. Each output is summed in one fixed order, whatever the other rows are.
     """
 
     @intrinsic
@@ -122,25 +132,27 @@ def make_tile(width: int) -> Any:
         column_scales: Any,
         addend: Any,
         out: Any,
+        ahead: Any,
     ) -> Any:
         kind = _WORDS if left.dtype == types.int16 else _FLOATS
 
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             operands: list[Any] = [
                 None if array == types.none else _Operand(context, builder, array, value)
-                for array, value in zip(signature.args, arguments, strict=True)
+                for array, value in zip(signature.args, arguments[:-1], strict=False)
             ]
             left, right, row_scales, column_scales, addend, out = operands
+            fetch = None if ahead == types.none else cgutils.unpack_tuple(builder, arguments[-1])
             for rows in range(1, ROWS + 1):
                 with builder.if_then(builder.icmp_signed("==", out.shape[0], _INDEX(rows))):
                     cells = [(r, c) for r in range(rows) for c in range(0, width, LANES)]
-                    sums = _emit_sums(builder, left, right, kind, cells)
+                    sums = _emit_sums(builder, left, right, fetch, kind, cells)
                     for row, column in cells if row_scales else ():
                         scale = _splat(builder, row_scales.load(0, row, ir.FloatType()))
                         scale = builder.fmul(scale, column_scales.load(0, column, _FLOATS))
                         sums[row, column] = builder.fmul(sums[row, column], scale)
                     _emit_stores(builder, sums, addend, out)
 
-        return types.none(left, right, row_scales, column_scales, addend, out), emit
+        return types.none(left, right, row_scales, column_scales, addend, out, ahead), emit
 
     return tile
