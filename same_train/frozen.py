@@ -1,6 +1,7 @@
 """The frozen model as the trainer runs it: transformers' own forward pass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GradientCheckpointingLayer
 
+from same_kernels.interface import ROUTE_WIDTH
 from same_train.gate.features import pool_text, probe_depth, probe_tokens
 from same_train.models.loading import BaseModel, Weights
 from same_train.models.pixels import Pixels
@@ -42,6 +44,28 @@ class FrozenModel:
         backend = self.base.backend
         batch = torch.from_numpy(pixels)[None].to(backend.device, backend.dtype)
         return self._picture_encoder(batch)[0]
+
+    @contextmanager
+    def training(self, compiled: bool) -> Iterator[None]:
+        """Afterwards the layers are plain again, so that hooks inside them work."""
+        layers = self.text.layers if compiled else []
+        for layer in layers:
+            layer.forward = torch.compile(layer.forward, dynamic=True)
+        try:
+            # One graph serves all layers with the same number of experts, bar the first layer.
+            with torch._dynamo.config.patch(recompile_limit=4 * ROUTE_WIDTH):
+                yield
+        finally:
+            self.text.eval()
+            for layer in layers:
+                del layer.forward
+
+    def checkpoint_gradients(self) -> None:
+        """Until `training` ends, layers are run again for the backward pass, to save memory."""
+        self.text.gradient_checkpointing_enable({"use_reentrant": False})
+        # transformers makes the embeddings need gradients, but pictures are written into them.
+        self.text.disable_input_require_grads()
+        self.text.train()
 
     def embed(self, rows: Sequence[Sequence[int]]) -> Tensor:
         """Padding is on the right, where the causal mask already hides it."""

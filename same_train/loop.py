@@ -3,7 +3,6 @@
 import math
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from itertools import islice
 
 import torch
@@ -29,7 +28,8 @@ def train(
     backend = model.base.backend
     optimizer = torch.optim.AdamW(parameters, weight_decay=0.0, fused=True)
     scaler = torch.amp.GradScaler(backend.device.type, enabled=backend.dtype == torch.float16)
-    with _fast_layers(model):
+    # On a CPU, compiling would take longer than it saves.
+    with model.training(compiled=backend.device.type == "cuda"):
         for step, batch in zip(range(schedule.steps), _batches(schedule, example), strict=False):
             _fit_in_memory(model, batch)
             loss = passes.loss(batch)
@@ -62,20 +62,6 @@ def _batches(schedule: Schedule, example: Callable[[int], Prompt]) -> Iterator[l
         yield from generator.sample(batches, len(batches))
 
 
-@contextmanager
-def _fast_layers(model: FrozenModel) -> Iterator[None]:
-    """On a GPU, compiles each layer. On a CPU, compiling would take longer than it saves."""
-    layers = model.text.layers if model.base.backend.device.type == "cuda" else []
-    for layer in layers:
-        layer.forward = torch.compile(layer.forward, dynamic=True)
-    try:
-        yield
-    finally:
-        model.text.eval()
-        for layer in layers:
-            del layer.forward
-
-
 def _fit_in_memory(model: FrozenModel, batch: list[Prompt]) -> None:
     """Turns gradient checkpointing on at the first batch that needs it."""
     if model.base.backend.device.type != "cuda" or model.text.training:
@@ -86,7 +72,4 @@ def _fit_in_memory(model: FrozenModel, batch: list[Prompt]) -> None:
     if needs_checkpointing(
         base.shape, tokens, free, base.foundation.rank, base.backend.dtype.itemsize
     ):
-        model.text.gradient_checkpointing_enable({"use_reentrant": False})
-        # transformers would make the embeddings need gradients, and pictures are written into them.
-        model.text.disable_input_require_grads()
-        model.text.train()
+        model.checkpoint_gradients()

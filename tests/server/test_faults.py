@@ -57,9 +57,6 @@ def test_the_trainer_can_take_the_servers_weights_as_on_a_gpu(settings, tmp_path
     assert store.manifest(as_succeeded(job, store).checkpoint).foundation == base.foundation
 
 
-def test_no_memory_and_no_disk_are_named():
-    with pytest.raises(RuntimeError) as no_memory:
-        torch.empty(2**60, dtype=torch.uint8)
-    assert "out of memory" in explain(no_memory.value)
+def test_a_full_disk_is_named():
     full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "/a/server/path")
     assert explain(full) == describe(full)[1].error.message == "The data directory's disk is full."

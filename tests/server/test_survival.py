@@ -73,6 +73,17 @@ def test_a_trainer_that_cannot_write_fails_alone_and_can_be_retried(new_server, 
         assert server.ended("greetings")["status"] == "succeeded"
 
 
+@pytest.mark.skipif(not psutil.LINUX, reason="sets a limit on another process")
+def test_a_trainer_that_runs_out_of_memory_fails_alone(new_server, tmp_path):
+    task = text_task(tmp_path / "t.json", "{} " + "and so on " * 30, "yes", rows=300)
+    with new_server() as server:
+        server.post("greedy", task, {"batch_size": 256, "epochs": 1000, "by_name_only": True})
+        eventually(lambda: (server.job("greedy")["progress"] or {}).get("loss"))
+        server.trainer().rlimit(resource.RLIMIT_AS, (2**20, 2**20))
+        assert "ran out of memory" in server.ended("greedy")["error"]
+        assert server.answer(ORDER) == "on its way"
+
+
 def test_a_damaged_checkpoint_is_named_and_the_one_before_is_served(new_server):
     server = new_server()
     damaged = json.loads((server.data_dir / "active.json").read_text())["active"]
