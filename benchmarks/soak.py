@@ -82,45 +82,52 @@ async def throughput(server: Server, clients: int, seconds: float) -> tuple[floa
 
     async def client(number: int) -> None:
         nonlocal refusals
-        while True:
-            body = chat(f"Hello {number}", model="same:base", max_tokens=64, ignore_eos=True)
-            response = await http.post(PATH, json=body)
-            if response.status_code == 429:
-                refusals += 1
-                await asyncio.sleep(float(response.headers["retry-after"]))
-            else:
-                response.raise_for_status()
+        body = chat(f"Hello {number}", model="same:base", max_tokens=64, ignore_eos=True)
+        # Each has its own connection: httpx scans a shared pool on the cores being measured.
+        async with httpx.AsyncClient(base_url=server.url, timeout=None, verify=False) as http:
+            while True:
+                response = await http.post(PATH, json=body)
+                if response.status_code == 429:
+                    refusals += 1
+                    await asyncio.sleep(float(response.headers["retry-after"]))
+                else:
+                    response.raise_for_status()
 
     def generated() -> tuple[float, float]:
         return server.metric("vllm:generation_tokens_total"), time.perf_counter()
 
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
-    async with httpx.AsyncClient(base_url=server.url, timeout=None, limits=limits) as http:
-        running = asyncio.gather(*map(client, range(clients)))
+    async with asyncio.TaskGroup() as group:
+        running = [group.create_task(client(number)) for number in range(clients)]
         await asyncio.sleep(seconds / 3)
         first, start = await asyncio.to_thread(generated)
         await asyncio.sleep(seconds)
         last, end = await asyncio.to_thread(generated)
-        if not running.cancel():
-            running.result()
-        await asyncio.wait([running])
-        running.exception()
+        for task in running:
+            task.cancel()
     return (last - first) / (end - start), refusals
 
 
 def overload(server: Server, seconds: float) -> bool:
-    rates = {}
-    for factor in (1, 2, 10):
-        rates[factor], refusals = asyncio.run(throughput(server, factor * RUNNING, seconds))
-        print(f"{factor * RUNNING:3} clients: {rates[factor]:.0f} tok/s, {refusals} refusals")
-    return rates[10] >= 0.9 * max(rates.values())
+    """The levels take turns, since a machine's speed drifts."""
+    rounds = {factor * RUNNING: [] for factor in (1, 2, 10)}
+    for clients in [*rounds] * 3:
+        rounds[clients].append(asyncio.run(throughput(server, clients, seconds)))
+    rates = []
+    for clients, results in rounds.items():
+        low, median, high = sorted(rate for rate, _ in results)
+        refusals = sum(count for _, count in results)
+        print(
+            f"{clients:3} clients: {median:.0f} tok/s ({low:.0f} to {high:.0f}), {refusals} refusals"
+        )
+        rates.append(median)
+    return rates[-1] >= 0.9 * max(rates)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Soak, then overload.")
     parser.add_argument("--requests", type=int, default=10_000)
     parser.add_argument("--swaps", type=int, default=100)
-    parser.add_argument("--seconds", type=float, default=30, help="at each level of overload")
+    parser.add_argument("--seconds", type=float, default=15, help="in a round of overload")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -44,6 +44,7 @@ class UnknownModel(NotFound):
 
 class Unauthorized(SameError):
     code = "invalid_api_key"
+    headers = {"WWW-Authenticate": "Bearer"}
 
 
 class Forbidden(SameError):
@@ -62,6 +63,10 @@ class NameTaken(Conflict):
 
 class Overloaded(SameError):
     code = "overloaded"
+
+    def __init__(self, seconds: int) -> None:
+        super().__init__(f"The server's queue is full. Try again in {seconds} s.")
+        self.headers = {"Retry-After": str(seconds)}
 
 
 class Unavailable(SameError):

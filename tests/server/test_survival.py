@@ -116,10 +116,10 @@ def test_overload(new_server):
             try:
                 return server.answer("Hello", "same:base", **LONG)
             except openai.RateLimitError as refusal:
-                return refusal.response.headers["retry-after"]
+                return 1 <= int(refusal.response.headers["retry-after"]) <= 30
 
         with ThreadPoolExecutor(32) as clients:
-            assert set(clients.map(attempt, range(32))) == {alone, "1"}
+            assert set(clients.map(attempt, range(32))) == {alone, True}
         assert server.metric("vllm:num_preemptions_total") > 0
 
         messages = [{"role": "user", "content": "Hello"}]

@@ -9,6 +9,7 @@ from functools import partial
 
 from same_server.answering.catalog import Catalog
 from same_server.answering.grammar import Grammars, JsonGrammar, Schema
+from same_server.answering.places import Places
 from same_server.answering.routing import Router
 from same_server.answering.text import Detokeniser, token_bytes
 from same_server.engine.engine import Engine
@@ -16,7 +17,7 @@ from same_server.engine.sampling import Chooser, Sampling
 from same_server.engine.sequence import Finish, PictureSpan, Sequence, Token
 from same_server.metrics import Metrics
 from same_train.chat import Conversation
-from same_train.errors import ContextTooLong, InvalidInput, Overloaded, located
+from same_train.errors import ContextTooLong, InvalidInput, located
 from same_train.gate.features import Query
 from same_train.render import Prompt
 
@@ -42,21 +43,6 @@ class Piece:
     text: str
     tokens: list[Token]
     finish: Finish | None
-
-
-class Places:
-    """Bounds the answers that are being made or waiting to be."""
-
-    def __init__(self, count: int) -> None:
-        self._count, self._held = count, set[tuple[object, int]]()
-
-    def take(self, holder: object, answers: int) -> None:
-        if self._held and len(self._held) + answers > self._count:
-            raise Overloaded("The server's queue is full. Try again in a moment.")
-        self._held.update((holder, index) for index in range(answers))
-
-    def leave(self, holder: object, index: int) -> None:
-        self._held.discard((holder, index))
 
 
 class Reply:

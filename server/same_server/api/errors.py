@@ -27,7 +27,6 @@ _STATUS: dict[type[Exception], int] = {
     errors.Overloaded: 429,
     errors.Unavailable: 503,
 }
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
@@ -58,7 +57,7 @@ def describe(error: Exception) -> tuple[int, ErrorBody]:
 
 def respond(error: Exception) -> JSONResponse:
     status, body = describe(error)
-    return JSONResponse(body.model_dump(), status, getattr(error, "headers", _HEADERS.get(status)))
+    return JSONResponse(body.model_dump(), status, getattr(error, "headers", None))
 
 
 async def handle(request: Request, error: Exception) -> JSONResponse:
