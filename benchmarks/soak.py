@@ -116,9 +116,7 @@ def overload(server: Server, seconds: float) -> bool:
     for clients, results in rounds.items():
         low, median, high = sorted(rate for rate, _ in results)
         refusals = sum(count for _, count in results)
-        print(
-            f"{clients:3} clients: {median:.0f} tok/s ({low:.0f} to {high:.0f}), {refusals} refusals"
-        )
+        print(f"{clients} clients: {median:.0f} tok/s ({low:.0f}-{high:.0f}), {refusals} refusals")
         rates.append(median)
     return rates[-1] >= 0.9 * max(rates)
 
