@@ -102,7 +102,7 @@ def _run_frozen(
     bias: Array | None,
     out: Array,
     tickets: Array,
-    thread: int,
+    thread: np.int64,
 ) -> None:
     row_bytes = x.shape[1] * x.itemsize
     blocks = -(-len(x) * row_bytes // max(_BLOCK_BYTES, 8 * ROWS * row_bytes))
