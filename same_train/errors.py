@@ -1,5 +1,7 @@
 """Errors whose message is meant for the user. The server maps them to HTTP in one place."""
 
+import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -110,3 +112,11 @@ def check_format(what: str, found: int, newest: int) -> None:
             f"{what} has format {found}, and this version of same-serve reads formats up to "
             f"{newest}. Upgrade same-serve."
         )
+
+
+DISK_FULL = "The data directory's disk is full."
+
+
+def is_disk_full(error: Exception) -> bool:
+    """By its words, since safetensors and SQLite raise errors of their own types."""
+    return os.strerror(errno.ENOSPC) in str(error) or "disk is full" in str(error)

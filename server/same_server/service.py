@@ -5,21 +5,20 @@ import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import numpy as np
 import torch
 
-from same_server.answering.answerer import Answerer, Ask
+from same_server.answering.answerer import Answerer
 from same_server.answering.catalog import Catalog
 from same_server.engine.capacity import Capacity
 from same_server.engine.engine import Engine
-from same_server.engine.sampling import Sampling
+from same_server.engine.trials import try_picture, try_prompt
 from same_server.jobs.process import Trainer
 from same_server.jobs.queue import JobQueue
 from same_server.keys import Keys
 from same_server.metrics import Metrics, State
 from same_server.settings import Settings
 from same_server.sharing import Sharing
-from same_train.chat import Conversation, Message
+from same_train.chat import Message
 from same_train.checkpoints.store import Store
 from same_train.models.loading import load_model
 
@@ -59,7 +58,7 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await self._warm_up()
+        await asyncio.to_thread(self._warm_up)
         # What start-up made lives for good, so collections need not walk it in mid-stream.
         gc.collect()
         gc.freeze()
@@ -75,15 +74,8 @@ class Service:
             await asyncio.to_thread(self.engine.close)
             gc.unfreeze()
 
-    async def _warm_up(self) -> None:
+    def _warm_up(self) -> None:
         """Compiles the kernels, so that no request waits for that."""
-
-        async def greeting() -> Conversation:
-            return [Message("user", ("Hello",))]
-
-        unrecorded = Answerer(self.engine, self.catalog, Metrics(), 1)
-        async with unrecorded.answer(Ask("same:base", greeting, Sampling(), max_tokens=2)) as reply:
-            async for _ in reply:
-                pass
-        size = self.engine.base.foundation.pictures.size
-        await asyncio.wrap_future(self.engine.encode_picture(np.zeros((3, size, size), np.float32)))
+        greeting = self.engine.base.renderer.question([Message("user", ("Hello",))])
+        try_prompt(self.engine, greeting.tokens, new_tokens=2)
+        try_picture(self.engine)

@@ -1,6 +1,5 @@
 """The one place where errors become HTTP responses, in OpenAI's shape."""
 
-import errno
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -46,8 +45,8 @@ def describe(error: Exception) -> tuple[int, ErrorBody]:
         message, param, code = str(error), error.param, error.code
     elif isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
-    elif getattr(error, "errno", None) == errno.ENOSPC or "disk is full" in str(error):
-        status, message, code = 507, "The data directory's disk is full.", "disk_full"
+    elif errors.is_disk_full(error):
+        status, message, code = 507, errors.DISK_FULL, "disk_full"
     else:
         logger.error("A request failed.", exc_info=error)
         status, message = 500, "The server failed. Its log has the details."

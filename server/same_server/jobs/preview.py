@@ -1,16 +1,12 @@
 """What the server understood of a dataset, and about how long it would take to learn."""
 
 import random
-import threading
 import time
 from itertools import groupby
 
-import numpy as np
-
 from same_client.schemas import Preview, Span, TaskConfig
 from same_server.engine.engine import Engine
-from same_server.engine.sampling import Chooser, Sampling
-from same_server.engine.sequence import Sequence
+from same_server.engine.trials import try_picture, try_prompt
 from same_train.datasets.importing import Summary
 from same_train.datasets.store import Dataset
 from same_train.render import Prompt, Renderer
@@ -45,17 +41,14 @@ def _token_seconds(engine: Engine) -> float:
     tokens = random.choices(
         range(engine.base.shape.vocab), k=min(_TIMED_TOKENS, engine.context - 1)
     )
-    read, start = threading.Event(), time.perf_counter()
-    engine.submit(
-        Sequence(list(tokens), len(tokens) + 1, lambda _: read.set(), Chooser(Sampling()))
-    )
-    read.wait()
+    start = time.perf_counter()
+    try_prompt(engine, tokens, new_tokens=1)
     return (time.perf_counter() - start) / len(tokens)
 
 
 def _picture_seconds(engine: Engine) -> float:
-    size, start = engine.base.foundation.pictures.size, time.perf_counter()
-    engine.encode_picture(np.zeros((3, size, size), np.float32)).result()
+    start = time.perf_counter()
+    try_picture(engine)
     return time.perf_counter() - start
 
 

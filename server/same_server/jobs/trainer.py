@@ -1,6 +1,5 @@
 """The trainer's process. It runs one job, tells the server how it goes, and exits."""
 
-import errno
 import logging
 import multiprocessing
 import os
@@ -20,7 +19,7 @@ from same_server.settings import TrainingSettings
 from same_server.sharing import Sharing
 from same_train.checkpoints.store import Store
 from same_train.datasets.store import Dataset
-from same_train.errors import Rejected, SameError
+from same_train.errors import DISK_FULL, Rejected, SameError, is_disk_full
 from same_train.frozen import FrozenModel
 from same_train.models.loading import load_model
 
@@ -84,8 +83,8 @@ def explain(error: Exception) -> str:
         return text
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in text:
         return "The trainer ran out of memory. Try a smaller batch_size."
-    if os.strerror(errno.ENOSPC) in text or "disk is full" in text:
-        return "The data directory's disk is full."
+    if is_disk_full(error):
+        return DISK_FULL
     return f"The trainer failed with {type(error).__name__}. The server's log has the details."
 
 
