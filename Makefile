@@ -4,9 +4,9 @@ TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 ifdef HAS_GPU
-EXTRAS := dev
+EXTRAS := dev,ray
 else
-EXTRAS := dev,interpreter
+EXTRAS := dev,ray,interpreter
 endif
 
 .PHONY: setup serve test lint check-kernels bench bench-gpu bench-learning bench-survival

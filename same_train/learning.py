@@ -90,9 +90,12 @@ class Learner:
         kept = (lesson.dataset[index] for index in schedule.held_out)
         task = Task(
             name=lesson.name,
-            job=lesson.job,
-            route=Route(files=(experts,), layers=tuple(tuple((n, 0) for n in o) for o in numbers)),
-            gate=gate,
+            jobs=(lesson.job,),
+            routes=(
+                Route(files=(experts,), layers=tuple(tuple((n, 0) for n in o) for o in numbers)),
+            ),
+            score=after,
+            gates=(gate,) if gate else (),
             held_out=draft.add(lambda path: write_dataset(path, kept)),
             report=TaskReport(
                 trained_on=len(schedule.training),

@@ -25,13 +25,13 @@ def new_route(
     fresh: int,
 ) -> tuple[RouteWeights, list[list[int]]]:
     """The weights, and each layer's expert numbers. Training copies leaves `tasks` as they are."""
-    paths = {digest: store.verified(digest) for task in tasks for digest in task.route.files}
+    paths = {digest: store.verified(digest) for task in tasks for digest in task.routes[0].files}
     weights, numbers = [], []
     for layer in range(base.shape.layers):
         latest = {
-            number: paths[task.route.files[file]]
+            number: paths[task.routes[0].files[file]]
             for task in tasks
-            for number, file in task.route.layers[layer]
+            for number, file in task.routes[0].layers[layer]
         }
         older = _choose(latest, layer, history, inputs, ROUTE_WIDTH - fresh)
         stacks = {

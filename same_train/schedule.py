@@ -37,7 +37,7 @@ class Schedule:
         count = examples - held
         # Five passes over 50 examples, two over 250, and one from about 1,000 up.
         epochs = config.epochs or max(1, 32 / math.sqrt(count))
-        steps = math.ceil(epochs * count / config.batch_size)
+        steps = config.steps or math.ceil(epochs * count / config.batch_size)
         # Adam moves each weight about as far at any width, so a wider model needs a lower rate.
         rate = config.learning_rate or min(5e-3, 2e-3 * 576 / hidden)
         return cls(config, order[held:], order[:held], steps, rate)

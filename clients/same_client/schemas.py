@@ -30,6 +30,7 @@ class TaskConfig(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     epochs: float | None = Field(None, gt=0, le=1000, description="Default: by the dataset's size.")
+    steps: int | None = Field(None, ge=1, le=10**7, description="Instead of epochs.")
     learning_rate: float | None = Field(None, gt=0, description="Default: by the model's width.")
     batch_size: int = Field(4, ge=1, le=256)
     fresh_experts: int = Field(2, ge=2, le=8, description="New experts in each layer.")
@@ -46,15 +47,45 @@ class Score(BaseModel):
     exact_match: float = Field(description="The share of examples answered token for token.")
 
 
+class Effect(BaseModel):
+    """What a job did to an older task, on that task's held-out examples."""
+
+    task: str
+    before: Score
+    after: Score
+    moved: bool = Field(
+        description="Whether it took the new versions of shared experts, which it does only if "
+        "its answers stay the same. Otherwise its weights are untouched."
+    )
+
+
+class Continuation(BaseModel):
+    """How a job added to a task that was already there."""
+
+    served_for: Literal["all requests", "requests like the new ones", "the posted examples"]
+    routes: int = Field(description="How many the task now has.")
+    earlier_rows: int = Field(description="Held out from the task's earlier jobs.")
+    superseded: int = Field(description="Earlier held-out rows that this job answers anew.")
+    earlier_before: Score | None
+    earlier_after: Score | None
+
+
 class TaskReport(BaseModel):
     trained_on: int
-    held_out: int
+    held_out: int = Field(description="0 for corrections, which are scored on themselves.")
     steps: int
-    before: Score = Field(description="The base model's.")
+    before: Score = Field(description="The base model's, or the task's if this job continues it.")
     after: Score
     fresh_experts: int = Field(description="In each layer.")
     older_experts: float = Field(description="Taken over from earlier tasks, in a mean layer.")
     seconds: float
+    losses: list[float] = Field([], description="Means over equal runs of steps, at most 200.")
+    routing_entropy: float | None = Field(
+        None, description="Of a token's routing weights: 0 for one expert, 1 for all alike."
+    )
+    bank_experts: float | None = Field(None, description="Stored for all tasks, in a mean layer.")
+    older_tasks: list[Effect] = []
+    continued: Continuation | None = None
 
 
 class Progress(BaseModel):
@@ -62,6 +93,8 @@ class Progress(BaseModel):
     done: int = 0
     total: int = 0
     loss: float | None = None
+    losses: list[float] = Field([], description="So far, as in a report.")
+    seconds_left: float | None = Field(None, description="In this stage.")
 
 
 class Job(BaseModel):
@@ -92,6 +125,10 @@ class Checkpoint(BaseModel):
     change: str
     tasks: list[str]
     active: bool
+    scores: dict[str, Score] = Field({}, description="Each task's, on its held-out examples.")
+    experts: dict[str, dict[int, float]] = Field(
+        {}, description="For each task, the share of layers in which it uses each expert."
+    )
 
 
 class CheckpointList(BaseModel):

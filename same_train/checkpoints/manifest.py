@@ -1,16 +1,17 @@
 """What a checkpoint says. Files are named by the SHA-256 of their content."""
 
 import hashlib
+from collections import Counter
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from same_client.schemas import TaskReport
+from same_client.schemas import Score, TaskReport
 from same_train.errors import UnusableCheckpoint
 from same_train.models.options import Fit
 
-FORMAT = 1
+FORMAT = 2
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
@@ -64,17 +65,28 @@ class Route(_Record):
 
 class Task(_Record):
     name: str
-    # The job that taught it. A name can be deleted and used again; this cannot.
-    job: str
-    route: Route
-    # None for a task that is served by name only.
-    gate: Digest | None
+    # The jobs that taught it, oldest first. A name can be deleted and used again; these cannot.
+    jobs: tuple[str, ...]
+    # One, unless later jobs added to the task. `branches` then says which takes a request.
+    routes: tuple[Route, ...]
+    branches: Digest | None = None
+    # The gate's profiles of its requests. A task with none is served by name only.
+    gates: tuple[Digest, ...]
     held_out: Digest
-    report: TaskReport
+    score: Score  # on all of `held_out`
+    report: TaskReport  # of its latest job
 
     @property
     def files(self) -> set[str]:
-        return {*self.route.files, self.held_out} | ({self.gate} if self.gate else set())
+        own = {self.held_out, *self.gates} | ({self.branches} if self.branches else set())
+        return own.union(*(route.files for route in self.routes))
+
+    @property
+    def expert_shares(self) -> dict[int, float]:
+        """By expert number, the share of the routes' layers that use it."""
+        layers = [layer for route in self.routes for layer in route.layers]
+        uses = Counter(number for layer in layers for number, _ in layer)
+        return {number: round(uses[number] / len(layers), 3) for number in sorted(uses)}
 
 
 class Manifest(_Record):
@@ -85,6 +97,16 @@ class Manifest(_Record):
     foundation: Foundation
     tasks: tuple[Task, ...] = ()
     statistics: Digest | None = None
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any]) -> "Manifest":
+        """From the JSON of any format up to this one."""
+        if fields["format"] == 1:
+            for task in fields["tasks"]:
+                job, route, gate = map(task.pop, ("job", "route", "gate"))
+                task |= {"jobs": [job], "routes": [route], "gates": [gate] if gate else []}
+                task["score"] = task["report"]["after"]
+        return cls.model_validate(fields)
 
     def child(
         self, parent: str, change: str, tasks: tuple[Task, ...], statistics: str | None = None

@@ -68,9 +68,9 @@ class Store:
             raise BadCheckpoint(f"The manifest of checkpoint {checkpoint} is missing.") from error
         if _id_of(content) != checkpoint:
             raise BadCheckpoint(f"The manifest of checkpoint {checkpoint} is damaged.")
-        check_format(f"Checkpoint {checkpoint}", json.loads(content)["format"], FORMAT)
-        manifest, deleted = Manifest.model_validate_json(content), self.pointer().deleted
-        tasks = tuple(task for task in manifest.tasks if task.job not in deleted)
+        check_format(f"Checkpoint {checkpoint}", (fields := json.loads(content))["format"], FORMAT)
+        manifest, deleted = Manifest.migrated(fields), self.pointer().deleted
+        tasks = tuple(task for task in manifest.tasks if task.jobs[0] not in deleted)
         return manifest.model_copy(update={"tasks": tasks})
 
     def history(self) -> dict[str, Manifest]:
@@ -92,7 +92,9 @@ class Store:
 
     def profiles(self, tasks: Iterable[Task]) -> dict[str, dict[str, Any]]:
         """What the gate knows of each task that it may choose."""
-        return {t.name: safetensors.numpy.load_file(self.verified(t.gate)) for t in tasks if t.gate}
+        return {
+            t.name: safetensors.numpy.load_file(self.verified(t.gates[0])) for t in tasks if t.gates
+        }
 
     def start(self, foundation: Foundation) -> None:
         """Makes the first checkpoint, which has no task, so that there is one to roll back to."""
@@ -124,7 +126,7 @@ class Store:
         """From every checkpoint, old ones included. False if none has it."""
         with self._lock:
             history, pointer = self.history(), self.pointer()
-            jobs = {task.job for m in history.values() if (task := m.task(name))}
+            jobs = {task.jobs[0] for m in history.values() if (task := m.task(name))}
             deleted, active = (*pointer.deleted, *sorted(jobs)), history.get(pointer.active or "")
             if active and active.task(name):
                 tasks = tuple(task for task in active.tasks if task.name != name)
@@ -170,7 +172,7 @@ class Store:
         with self._lock:
             pointer, history = self.pointer(), self.history()
             every = pointer.checkpoints
-            last_copies = {task.job: own for own, m in history.items() for task in m.tasks}
+            last_copies = {task.jobs[0]: own for own, m in history.items() for task in m.tasks}
             kept = {*every[:1], *every[-self._keep :], *last_copies.values(), pointer.active}
             if not kept.issuperset(every):
                 self._point(checkpoints=tuple(own for own in every if own in kept))
@@ -189,7 +191,7 @@ class Store:
         return checkpoint
 
     def _point(self, **changes: object) -> None:
-        pointer = self.pointer().model_copy(update=changes)
+        pointer = self.pointer().model_copy(update=changes | {"format": FORMAT})
         self._write(self._root / "active.json", pointer.model_dump_json().encode())
 
     def _write(self, path: Path, content: bytes) -> None:

@@ -1,6 +1,7 @@
 """What differs between model families. Each is a vision tower in front of a Llama."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from torch import nn
@@ -13,9 +14,18 @@ class Family(ABC):
 
     model_type: ClassVar[str]
 
-    def __init__(self, config: Any, processor: Any) -> None:
+    def __init__(self, config: Any, processor: Any, picture_size: int | None = None) -> None:
         self.config = config
         self.processor = processor
+        self.picture_size: int = picture_size or config.vision_config.image_size
+        if self.picture_size not in self.picture_sizes:
+            sizes = ", ".join(map(str, self.picture_sizes))
+            raise ValueError(f"Its pictures cannot have size {picture_size}, only {sizes}.")
+
+    @property
+    def picture_sizes(self) -> Sequence[int]:
+        """The sides, in pixels, that the vision tower can read."""
+        return [self.config.vision_config.image_size]
 
     @property
     @abstractmethod

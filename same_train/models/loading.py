@@ -54,7 +54,7 @@ def load_model(
     try:
         backend = backend or open_backend(_device(options), options.dtype)
         name = options.model or DEFAULT_MODELS[backend.device.type]
-        family = load_family(name, options.revision)
+        family = load_family(name, options.revision, options.picture_size)
         weights = weights or _load_weights(name, family.config, options, backend)
     except (OSError, ValueError) as error:
         raise InvalidInput(f"Cannot load the model. {error}") from error
@@ -71,7 +71,7 @@ def load_model(
     return BaseModel(backend, family, shape, renderer, pixels, foundation), weights
 
 
-def load_family(name: str, revision: str | None = None) -> Family:
+def load_family(name: str, revision: str | None = None, picture_size: int | None = None) -> Family:
     config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
     text = config.get_text_config()
     if config.model_type not in _FAMILIES or text.model_type != "llama":
@@ -79,7 +79,7 @@ def load_family(name: str, revision: str | None = None) -> Family:
     if text.attention_bias or text.mlp_bias or text.hidden_act != "silu":
         raise ValueError(f"{name} has biases or an activation that Llama does not.")
     processor = AutoProcessor.from_pretrained(name, revision=revision, trust_remote_code=False)
-    return _FAMILIES[config.model_type](config, processor)
+    return _FAMILIES[config.model_type](config, processor, picture_size)
 
 
 def _device(options: ModelOptions) -> str:

@@ -27,4 +27,7 @@ class ModelOptions(BaseModel):
     picture_fit: Fit | None = Field(
         None, description="How pictures are made square. Default: as the model's processor does."
     )
+    picture_size: int | None = Field(
+        None, gt=0, description="The side that pictures are scaled to. Default: the model's own."
+    )
     max_pixels: int = Field(DEFAULT_MAX_PIXELS, gt=0, description="The largest picture accepted.")

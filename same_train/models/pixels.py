@@ -17,7 +17,7 @@ class PixelMaker:
     """Gives what the model's image processor gives, without its full-size intermediate copies."""
 
     def __init__(self, family: Family, fit: Fit | None, max_pixels: int) -> None:
-        size, processor = family.config.vision_config.image_size, family.processor.image_processor
+        size, processor = family.picture_size, family.processor.image_processor
         self.preparation = Preparation(size=size, fit=fit or family.fit)
         self._max_pixels = max_pixels
         self._resample = Image.Resampling(int(processor.resample))

@@ -1,7 +1,9 @@
 """SmolVLM: SigLIP, a pixel shuffle, and SmolLM2. A picture is one tile."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from same_train.models.family import Family
@@ -17,8 +19,11 @@ class _Encoder(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         # A whole tile needs no mask. Building one would wait for the GPU, and so rule out a graph.
         embeddings = self.tower.embeddings
-        patches = embeddings.patch_embedding(pixels).flatten(2).transpose(1, 2).contiguous()
-        states = self.tower.encoder(patches + embeddings.position_embedding.weight)
+        grid, side = embeddings.patch_embedding(pixels), embeddings.num_patches_per_side
+        # A smaller picture takes evenly spaced positions of the full grid.
+        steps = torch.arange(grid.shape[-1], device=grid.device) * side // grid.shape[-1]
+        positions = embeddings.position_embedding((side * steps[:, None] + steps).flatten())
+        states = self.tower.encoder(grid.flatten(2).transpose(1, 2).contiguous() + positions)
         return self.connector(self.tower.post_layernorm(states.last_hidden_state))
 
 
@@ -31,8 +36,15 @@ class SmolVlm(Family):
 
     @property
     def picture_tokens(self) -> int:
-        vision = self.config.vision_config
-        return (vision.image_size // vision.patch_size // self.config.scale_factor) ** 2
+        return (self.picture_size // self._token_side) ** 2
+
+    @property
+    def picture_sizes(self) -> Sequence[int]:
+        return range(self._token_side, self.config.vision_config.image_size + 1, self._token_side)
+
+    @property
+    def _token_side(self) -> int:
+        return self.config.vision_config.patch_size * self.config.scale_factor
 
     def picture_frame(self) -> tuple[str, str]:
         fence = self.processor.fake_image_token

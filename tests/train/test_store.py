@@ -40,7 +40,13 @@ def add(store, name, meanwhile=lambda: None):
         own, statistics = (draft.add(lambda p, t=t: p.write_text(t)) for t in (name, f"{name}?"))
         route = Route(files=(own,), layers=())
         task = Task(
-            name=name, job=f"job.{name}", route=route, gate=None, held_out=own, report=REPORT
+            name=name,
+            jobs=(f"job.{name}",),
+            routes=(route,),
+            gates=(),
+            held_out=own,
+            score=SCORE,
+            report=REPORT,
         )
         meanwhile()
         return draft.commit(task, statistics)

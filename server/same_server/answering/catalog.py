@@ -83,7 +83,7 @@ class Catalog:
             raise UnknownModel(str(error), param="model") from error
 
     async def route(self, task: Task) -> PackedRoute:
-        return self._routes.get(task.route.key) or await self._load(self._route, task)
+        return self._routes.get(task.routes[0].key) or await self._load(self._route, task)
 
     async def _load(self, work: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.wrap_future(self._loader.submit(work, *arguments))
@@ -129,20 +129,20 @@ class Catalog:
             for digest in manifest.files - self._checked:
                 self._store.verified(digest)
             for task in manifest.tasks:
-                if task.route.key not in self._checked:
+                if task.routes[0].key not in self._checked:
                     self._route(task)
             gate = Gate(self._store.profiles(manifest.tasks))
         except BadCheckpoint as error:
             raise BadCheckpoint(f"Checkpoint {checkpoint} cannot be served. {error}") from error
-        self._checked |= manifest.files | {task.route.key for task in manifest.tasks}
+        self._checked |= manifest.files | {task.routes[0].key for task in manifest.tasks}
         return Served(checkpoint, manifest, gate)
 
     def _route(self, task: Task) -> PackedRoute:
-        base, key = self._base, task.route.key
+        base, key = self._base, task.routes[0].key
         if route := self._routes.get(key):
             return route
         weights = read_route(
-            task.route,
+            task.routes[0],
             lambda digest: safetensors.torch.load_file(self._store.verified(digest)),
             base.shape,
             base.foundation.rank,

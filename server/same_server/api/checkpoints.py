@@ -33,4 +33,6 @@ def _shown(checkpoint: str, manifest: Manifest, active: bool) -> Checkpoint:
         change=manifest.change,
         tasks=[task.name for task in manifest.tasks],
         active=active,
+        scores={task.name: task.score for task in manifest.tasks},
+        experts={task.name: task.expert_shares for task in manifest.tasks},
     )

@@ -44,7 +44,7 @@ def new_job(name: str, config: TaskConfig, summary: Summary) -> Job:
 def as_succeeded(job: Job, store: Store) -> Job | None:
     """A job has succeeded if a checkpoint has its task, whatever became of its trainer."""
     for checkpoint, manifest in store.history().items():
-        if (task := manifest.task(job.name)) and task.job == job.id:
+        if (task := manifest.task(job.name)) and task.jobs[-1] == job.id:
             done = {"status": "succeeded", "checkpoint": checkpoint, "report": task.report}
             return job.model_copy(update=done | {"ended": manifest.created, "progress": None})
     return None
