@@ -49,6 +49,7 @@ def import_dataset(
     limits: DatasetLimits = DatasetLimits(),  # noqa: B008 (frozen)
     split: Literal["train", "test"] = "train",
     confined: bool = False,
+    pictures: Path | None = None,
 ) -> Summary:
     """Writes `destination` only if every row is good, and otherwise names each bad one.
 
@@ -68,7 +69,7 @@ def import_dataset(
                     answers.add(hash(message.text))
             yield conversation
 
-    with open_source(source, name, split, limits, confined) as opened:
+    with open_source(source, name, split, limits, confined, pictures) as opened:
         write_dataset(destination, counted(_good_conversations(opened, check)))
         layout = opened.layout
         formats = {format_of(table, opened.files[table]) for table in layout.tables}
