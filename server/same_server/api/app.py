@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from same_server.api import checkpoints, errors, status, tasks
+from same_server.api import checkpoints, console, errors, status, tasks
 from same_server.api.guard import NEEDS_KEY, Guard
 from same_server.api.openai import chat, models, responses
 from same_server.service import Service
@@ -24,7 +24,8 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     for module in (chat, responses, models, tasks, checkpoints):
         app.include_router(module.router, dependencies=NEEDS_KEY)
-    app.include_router(status.router)
+    for module in (status, console):
+        app.include_router(module.router)
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, errors.handle)
     app.add_middleware(Guard, keys=service.keys, settings=service.settings)

@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from same_client.hosts import is_loopback
+from same_server.api.console import ASSETS
 from same_server.api.errors import respond
 from same_server.keys import Keys
 from same_server.logs import request_id
@@ -21,7 +22,7 @@ from same_train.errors import Forbidden, NotFound, TooLarge, Unauthorized
 
 logger = logging.getLogger(__name__)
 
-# Any path that is not named here needs the admin key.
+# Any path that is neither named here nor one of the console's files needs the admin key.
 PUBLIC = ("/", "/health", "/docs", "/openapi.json")
 FOR_CHAT = ("/v1/", "/metrics")
 # This only tells the OpenAPI pages about the key.
@@ -68,7 +69,7 @@ class Guard:
             logger.info("Request.", extra={"fields": fields | {"seconds": round(seconds, 3)}})
 
     def _authorise(self, path: str, headers: Headers) -> None:
-        if path in PUBLIC:
+        if path in PUBLIC or path.startswith(ASSETS):
             return
         if path in ("/chat/completions", "/responses", "/models"):
             raise NotFound(f"The path is /v1{path}. End the client's base URL with /v1.")

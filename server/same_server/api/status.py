@@ -3,7 +3,6 @@
 from typing import Literal
 
 from fastapi import APIRouter, Response
-from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel
 
@@ -16,11 +15,6 @@ router = APIRouter(tags=["status"])
 
 class Health(BaseModel):
     status: Literal["ok"] = "ok"
-
-
-@router.get("/", include_in_schema=False)
-async def home() -> Response:
-    return RedirectResponse("docs")
 
 
 @router.get("/health")
