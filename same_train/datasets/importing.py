@@ -49,7 +49,6 @@ def import_dataset(
     limits: DatasetLimits = DatasetLimits(),  # noqa: B008 (frozen)
     split: Literal["train", "test"] = "train",
     confined: bool = False,
-    pictures: Path | None = None,
 ) -> Summary:
     """Writes `destination` only if every row is good, and otherwise names each bad one.
 
@@ -69,8 +68,8 @@ def import_dataset(
                     answers.add(hash(message.text))
             yield conversation
 
-    with open_source(source, name, split, limits, confined, pictures) as opened:
-        write_dataset(destination, counted(_good_conversations(opened, check)))
+    with open_source(source, name, split, limits, confined) as opened:
+        write_dataset(destination, counted(good_conversations(opened, check)))
         layout = opened.layout
         formats = {format_of(table, opened.files[table]) for table in layout.tables}
     class_folders = sorted({f"{picture.rpartition('/')[0]}/" for picture in layout.labels})
@@ -85,7 +84,7 @@ def import_dataset(
         )
 
 
-def _good_conversations(source: Source, check: Check | None) -> Iterator[Conversation]:
+def good_conversations(source: Source, check: Check | None = None) -> Iterator[Conversation]:
     problems = Problems()
     found = False
     for place, outcome in _decoded(source):

@@ -151,14 +151,8 @@ def _top_folder(row: dict[str, Any]) -> str:
 
 @contextmanager
 def open_source(
-    path: Path,
-    name: str | None,
-    split: Split,
-    limits: DatasetLimits,
-    confined: bool,
-    pictures: Path | None = None,
+    path: Path, name: str | None, split: Split, limits: DatasetLimits, confined: bool
 ) -> Iterator[Source]:
-    """A lone table's pictures are looked for in `pictures`, or else beside it."""
     shown = posixpath.basename(normal_name(name or ("upload" if confined else _own_name(path))))
     with ExitStack() as stack:
         try:
@@ -170,8 +164,7 @@ def open_source(
                 source = _zip_source(stack.enter_context(zip_files(path, limits)), split, limits)
             else:
                 files, layout = {shown: opener(path)}, Layout(tables=[shown])
-                root = None if confined else pictures or path.parent
-                source = Source(files, layout, split, limits, root)
+                source = Source(files, layout, split, limits, None if confined else path.parent)
         except BadData as error:
             raise InvalidDataset(f"{Place(shown)}: {error}") from None
         yield source

@@ -99,9 +99,12 @@ class Run(BaseModel):
 
 
 def case_only_share(answers: Sequence[str], references: Sequence[Reference]) -> float | None:
-    """Of the answers that differ from their reference, the share that do so only in letter case."""
-    pairs = zip(map(str.strip, answers), (reference.text for reference in references), strict=True)
-    return _mean_of_all(given.lower() == right.lower() for given, right in pairs if given != right)
+    """Of the answers that earn nothing, the share that differ from a right one only in case."""
+    return _mean_of_all(
+        answer.strip().lower() in map(str.lower, reference.texts)
+        for answer, reference in zip(answers, references, strict=True)
+        if reference.is_missed_by(answer)
+    )
 
 
 def _mean_of_all(values: Iterable[float | None]) -> float | None:
