@@ -70,12 +70,12 @@ class Run(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def final_average(self) -> float | None:
-        return _mean_of_all(self.matrix[-1])
+        return mean_of_all(self.matrix[-1])
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def just_learned_average(self) -> float | None:
-        return _mean_of_all(row[task] for task, row in enumerate(self.matrix))
+        return mean_of_all(row[task] for task, row in enumerate(self.matrix))
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -90,7 +90,7 @@ class Run(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def average_forgetting(self) -> float | None:
-        return _mean_of_all(self.forgetting[:-1])
+        return mean_of_all(self.forgetting[:-1])
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -100,14 +100,14 @@ class Run(BaseModel):
 
 def case_only_share(answers: Sequence[str], references: Sequence[Reference]) -> float | None:
     """Of the answers that earn nothing, the share that differ from a right one only in case."""
-    return _mean_of_all(
+    return mean_of_all(
         answer.strip().lower() in map(str.lower, reference.texts)
         for answer, reference in zip(answers, references, strict=True)
         if reference.is_missed_by(answer)
     )
 
 
-def _mean_of_all(values: Iterable[float | None]) -> float | None:
+def mean_of_all(values: Iterable[float | None]) -> float | None:
     """None if any is missing, since a mean over fewer tasks would pass for the whole."""
     listed = list(values)
     known = [value for value in listed if value is not None]
