@@ -1,20 +1,47 @@
 """Wire schemas and a typed client for same-serve."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from same_client.errors import ClientError, Refused, Unreachable
+from same_client.errors import (
+    Busy,
+    ClientError,
+    Conflict,
+    InvalidRequest,
+    NotFound,
+    Refused,
+    ServerError,
+    Unauthorized,
+    Unreachable,
+    WrongServer,
+)
 from same_client.schemas import Checkpoint, Job, TaskConfig
 
+__all__ = [
+    "AsyncClient",
+    "Busy",
+    "Checkpoint",
+    "Client",
+    "ClientError",
+    "Conflict",
+    "InvalidRequest",
+    "Job",
+    "NotFound",
+    "Refused",
+    "ServerError",
+    "TaskConfig",
+    "Unauthorized",
+    "Unreachable",
+    "WrongServer",
+]
+
 if TYPE_CHECKING:
-    from same_client.client import Client
+    from same_client.client import AsyncClient, Client
+else:
 
-__all__ = ["Checkpoint", "Client", "ClientError", "Job", "Refused", "TaskConfig", "Unreachable"]
+    def __getattr__(name):
+        # The engine and the trainer use the schemas, and run where httpx is not installed.
+        if name not in ("AsyncClient", "Client"):
+            raise AttributeError(name)
+        from same_client import client
 
-
-def __getattr__(name: str) -> Any:
-    # The engine and the trainer use the schemas, and run where httpx is not installed.
-    if name != "Client":
-        raise AttributeError(name)
-    from same_client.client import Client
-
-    return Client
+        return getattr(client, name)
