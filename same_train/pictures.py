@@ -8,9 +8,8 @@ from contextlib import suppress
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
+from same_train.datasets.limits import DEFAULT_MAX_PIXELS
 from same_train.errors import InvalidPicture, TooLarge
-
-DEFAULT_MAX_PIXELS = 120_000_000
 
 # Pillow's other decoders see little scrutiny, and one of them starts Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")

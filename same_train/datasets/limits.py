@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from same_train.pictures import DEFAULT_MAX_PIXELS
+DEFAULT_MAX_PIXELS = 120_000_000
 
 
 class DatasetLimits(BaseModel):

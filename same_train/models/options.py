@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from same_train.pictures import DEFAULT_MAX_PIXELS
+from same_train.datasets.limits import DEFAULT_MAX_PIXELS
 
 Fit = Literal["stretch", "crop", "pad"]
 DEFAULT_MODELS = {"cuda": "llava-hf/llava-1.5-7b-hf", "cpu": "HuggingFaceTB/SmolVLM-256M-Instruct"}
