@@ -2,7 +2,7 @@
 
 import typer
 
-from same_server.cli import local, remote
+from same_server.cli import export, local, remote
 from same_server.cli.options import command
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 for function in (
     local.serve,
     remote.learn,
+    remote.follow,
     remote.chat,
     remote.tasks,
     remote.rollback,
@@ -23,5 +24,6 @@ for function in (
     remote.retry,
     remote.delete,
     local.train,
+    export.export,
 ):
     app.command()(command(function))

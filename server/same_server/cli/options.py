@@ -3,15 +3,27 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from types import UnionType
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
 from pydantic import BaseModel, ValidationError
 from pydantic_settings import BaseSettings
 
-from same_client import ClientError, Refused, Unreachable
-from same_server.cli.output import BAD_INPUT, FAILED, UNREACHABLE, stop
-from same_train.errors import InvalidInput, NameTaken, SameError
+import same_client as remote
+from same_server.cli.output import BAD_INPUT, FAILED, INTERRUPTED, UNREACHABLE, err, plain, stop
+from same_train import errors
+
+# The exit code, and what to do next where the message does not say. The first match counts.
+_OUTCOMES: list[tuple[type | UnionType, int, str]] = [
+    (remote.WrongServer, UNREACHABLE, "Check --url."),
+    (remote.Unreachable, UNREACHABLE, "Start `same serve` and wait for Ready, or check --url."),
+    (remote.Unauthorized, BAD_INPUT, "Set that variable here, or name the directory: --data-dir."),
+    (remote.NotFound, BAD_INPUT, "`same tasks` lists tasks, jobs and checkpoints."),
+    (remote.Busy | remote.ServerError, FAILED, ""),
+    (remote.Refused | errors.InvalidInput | errors.NameTaken | errors.NotFound, BAD_INPUT, ""),
+    (Exception, FAILED, ""),
+]
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -27,22 +39,30 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
                 arguments[name] = model(**{k: v for k, v in options.items() if v is not None})
             function(**arguments)
         except ValidationError as error:
-            faults = (f"--{_dashed(f['loc'][0])}: {f['msg']}" for f in error.errors())
-            raise stop("; ".join(faults), BAD_INPUT) from None
-        except Unreachable as error:
-            raise stop(
-                f"{error} Start `same serve`, and wait for it to say Ready.", UNREACHABLE
-            ) from None
-        except (ClientError, SameError, OSError) as error:
-            refused = isinstance(error, Refused) and (error.status or 500) < 500
-            code = BAD_INPUT if refused or isinstance(error, InvalidInput | NameTaken) else FAILED
-            raise stop(str(error), code) from None
+            raise stop("; ".join(map(_fault, error.errors())), BAD_INPUT) from None
+        except BrokenPipeError:
+            raise  # typer ends quietly, as a pipe into `head` expects
+        except KeyboardInterrupt as interruption:
+            err.print(plain(" ".join(["Interrupted.", *_notes(interruption)])))
+            raise typer.Exit(INTERRUPTED) from None
+        except (remote.ClientError, errors.SameError, OSError) as error:
+            _, code, advice = next(own for own in _OUTCOMES if isinstance(error, own[0]))
+            raise stop(" ".join(filter(None, [str(error), advice, *_notes(error)])), code) from None
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in given if p.name not in models]
     parameters += [_option(model, name) for model in models.values() for name in model.model_fields]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def _fault(fault: Any) -> str:
+    option = f"--{_dashed(fault['loc'][0])}: " if fault["loc"] else ""
+    return option + fault["msg"].removeprefix("Value error, ")
+
+
+def _notes(error: BaseException) -> list[str]:
+    return getattr(error, "__notes__", [])
 
 
 def _is_model(annotation: Any) -> bool:

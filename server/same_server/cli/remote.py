@@ -3,23 +3,25 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
 
 import typer
 from pydantic import Field, HttpUrl, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings
 
-from same_client import Client, Job, TaskConfig
-from same_client.client import user_message
+from same_client import Job, TaskConfig, Unreachable
 from same_client.hosts import is_loopback
 from same_client.schemas import Progress
 from same_server.cli import output
 from same_server.cli.naming import AsJson, DatasetPath, Name, task_name
-from same_server.keys import ADMIN_KEY_FILE
 from same_server.settings import DEFAULT_DATA_DIR, DatasetSettings, Settings
-from same_train.errors import InvalidInput, NameTaken
+from same_train.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from same_client import Client
 
 Reference = Annotated[str, typer.Argument(help="A task's name or a job's id.")]
 
@@ -32,7 +34,11 @@ class Connection(BaseSettings):
     api_key: str | None = Field(None, description="Enough for chat.")
     data_dir: Path = Field(DEFAULT_DATA_DIR, description="Of a server on this machine.")
 
-    def open(self, for_chat: bool = False) -> Client:
+    def open(self, for_chat: bool = False) -> "Client":
+        # Imported late, so that `--help` is quick.
+        from same_client import Client
+        from same_server.keys import ADMIN_KEY_FILE
+
         url = self.url or f"http://127.0.0.1:{os.environ.get('SAME_PORT') or 8000}"
         try:
             TypeAdapter(HttpUrl).validate_python(url)
@@ -56,15 +62,19 @@ def learn(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Teach the server a task, and follow the job. Ctrl-C leaves the job running."""
+    """Teach the server a task, or more of one, and follow the job.
+
+    Under the name of a task that is being served, it continues that task. Ctrl-C leaves the job
+    running.
+    """
     from same_train.datasets.bundle import bundle
 
     name = task_name(path, name)
     with connection.open() as client, output.progress_bar() as show:
-        # A wrong key or a taken name shows before a long upload, not after.
-        taken = [task for own in client.checkpoints() if own.active for task in own.tasks]
-        if name in taken and not dry_run:
-            raise NameTaken(name)
+        # This also shows a wrong key before a long upload, not after.
+        if any(own.active and name in own.tasks for own in client.checkpoints()):
+            output.err.print(f"This continues the task '{name}'. For a new task, give a --name.")
+        show(Progress(stage="packing the dataset"))
         with bundle(path, DatasetSettings().dataset_limits) as file:
             size = file.stat().st_size
 
@@ -77,20 +87,27 @@ def learn(
             else:
                 job = client.learn(name, file, config, uploaded)
         if not dry_run:
-            job = _follow(client, job, show)
+            job = _followed(client, job, show)
     if not dry_run:
-        output.finish(job, as_json)
+        _finish(job, as_json)
     elif as_json:
-        print(preview.model_dump_json(indent=2))
+        output.print_json(preview)
     else:
         output.show_preview(preview)
 
 
-def retry(job: Reference, connection: Connection, as_json: AsJson = False) -> None:
-    """Run a job that did not succeed again, from the upload that the server kept."""
+def follow(job: Reference, connection: Connection, as_json: AsJson = False) -> None:
+    """Follow a job to its end, and show its report."""
     with connection.open() as client, output.progress_bar() as show:
-        ended = _follow(client, client.retry(job), show)
-    output.finish(ended, as_json)
+        ended = _followed(client, client.job(job), show)
+    _finish(ended, as_json)
+
+
+def retry(job: Reference, connection: Connection, as_json: AsJson = False) -> None:
+    """Run a job that did not succeed again, with no new upload."""
+    with connection.open() as client, output.progress_bar() as show:
+        ended = _followed(client, client.retry(job), show)
+    _finish(ended, as_json)
 
 
 def chat(
@@ -102,10 +119,15 @@ def chat(
     ] = None,
     model: Annotated[str, typer.Option(help="same, same:base or same:TASK.")] = "same",
     system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
-    temperature: float = 0.0,
-    max_tokens: int = 256,
+    temperature: Annotated[float, typer.Option(help="0 gives the likeliest answer.")] = 0.0,
+    max_tokens: Annotated[int, typer.Option(help="The longest answer.")] = 256,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print a line of JSON an answer.")
+    ] = False,
 ) -> None:
     """Ask the server. The answer goes to standard output, and who gave it to standard error."""
+    from same_client.messages import user_message
+
     messages: list[dict[str, Any]] = [{"role": "system", "content": system}] if system else []
     with connection.open(for_chat=True) as client:
         for text in _typed_lines() if message is None else [message]:
@@ -114,48 +136,26 @@ def chat(
             for piece in client.chat(
                 messages, model, temperature=temperature, max_tokens=max_tokens
             ):
-                print(output.plain(piece.text), end="", flush=True)
                 answer += piece.text
-            print(flush=True)
-            cut_short = ", cut short by --max-tokens" if piece.finish_reason == "length" else ""
-            output.err.print(output.plain(f"({piece.model}{cut_short})"), style="dim")
+                if not as_json:
+                    print(output.plain(piece.text), end="", flush=True)
+            if as_json:
+                output.print_json(replace(piece, text=answer), indent=None)
+            else:
+                print(flush=True)
+                cut_short = ", cut short by --max-tokens" if piece.finish_reason == "length" else ""
+                output.err.print(output.plain(f"({piece.model}{cut_short})"), style="dim")
             messages.append({"role": "assistant", "content": answer})
 
 
 def tasks(connection: Connection, as_json: AsJson = False) -> None:
-    """List the jobs and the checkpoints."""
+    """List the tasks, the jobs and the checkpoints."""
     with connection.open() as client:
         jobs, checkpoints = client.jobs(), client.checkpoints()
     if as_json:
-        print(
-            TypeAdapter(Any)
-            .dump_json({"jobs": jobs, "checkpoints": checkpoints}, indent=2)
-            .decode()
-        )
-        return
-    if not jobs:
-        output.out.print("No tasks yet. Teach one with `same learn PATH`.")
-        return
-    rows = [
-        (
-            j.name,
-            j.id,
-            j.status,
-            j.progress.stage if j.progress else j.error or output.score_change(j),
-        )
-        for j in jobs
-    ]
-    output.table("Jobs", ("Task", "Job", "Status", "Held-out exact match, or why not"), rows)
-    history = [
-        (
-            c.id + " *" * c.active,
-            f"{c.created.astimezone():%Y-%m-%d %H:%M}",
-            c.change,
-            ", ".join(c.tasks),
-        )
-        for c in checkpoints
-    ]
-    output.table("Checkpoints (* is served)", ("Checkpoint", "Made", "Change", "Tasks"), history)
+        output.print_json({"jobs": jobs, "checkpoints": checkpoints})
+    else:
+        output.show_tasks(jobs, checkpoints)
 
 
 def rollback(
@@ -163,6 +163,7 @@ def rollback(
     checkpoint: Annotated[
         str | None, typer.Argument(help="Default: the one that the active one was built on.")
     ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Serve another checkpoint."""
     with connection.open() as client:
@@ -170,28 +171,43 @@ def rollback(
         if not checkpoint:
             raise InvalidInput("The active checkpoint is the first. `same tasks` lists them all.")
         served = client.activate(checkpoint)
-    output.out.print(f"Serving {served.id}, with {', '.join(served.tasks) or 'no task'}.")
+    sentence = f"Serving {served.id}, with {', '.join(served.tasks) or 'no task'}."
+    output.result(served, sentence, as_json)
 
 
-def cancel(job: Reference, connection: Connection) -> None:
+def cancel(job: Reference, connection: Connection, as_json: AsJson = False) -> None:
     """Stop a job that is queued or running."""
     with connection.open() as client:
         ended = client.cancel(job)
-    output.out.print(f"Job {ended.id} ended as {ended.status}.")
+    output.result(ended, f"Job {ended.id} ended as {ended.status}.", as_json)
 
 
-def delete(task: Reference, connection: Connection) -> None:
+def delete(task: Reference, connection: Connection, as_json: AsJson = False) -> None:
     """Remove a task for good, from old checkpoints too."""
     with connection.open() as client:
-        output.out.print(f"Deleted {client.delete(task).name}.")
+        deleted = client.delete(task)
+    output.result(deleted, f"Deleted {deleted.name}.", as_json)
 
 
-def _follow(client: Client, job: Job, show: Callable[[Progress], None]) -> Job:
+def _followed(client: "Client", job: Job, show: Callable[[Progress], None]) -> Job:
     state = job
-    for state in client.follow(job.id):
-        if state.status in ("queued", "running"):
-            show(state.progress or Progress(stage="queued"))
+    try:
+        for state in client.follow(job.id):
+            if state.status in ("queued", "running"):
+                show(state.progress or Progress(stage="queued"))
+    except (KeyboardInterrupt, Unreachable) as error:
+        error.add_note(
+            f"The job is not cancelled: `same follow {job.id}` follows it again, and "
+            f"`same cancel {job.id}` stops it."
+        )
+        raise
     return state
+
+
+def _finish(job: Job, as_json: bool) -> None:
+    # The same data and settings would be rejected again.
+    advice = "" if job.status == "rejected" else f"`same retry {job.id}` runs it again."
+    output.finish(job, as_json, advice)
 
 
 def _typed_lines() -> Iterator[str]:
