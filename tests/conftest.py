@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 import torch
@@ -21,3 +22,35 @@ def models(tmp_path_factory):
         "llava": tiny_models.llava(tmp_path_factory.mktemp("llava")),
         "smolvlm": tiny_models.smolvlm(tmp_path_factory.mktemp("smolvlm")),
     }
+
+
+@pytest.fixture(scope="session")
+def taught(models, tmp_path_factory):
+    """A data directory in which the tiny LLaVA has learned `colours` and then `orders`."""
+    from live import Server, colour_task, text_task
+
+    folder = tmp_path_factory.mktemp("taught")
+    with Server(folder / "data", models["llava"]) as server:
+        server.learn("colours", colour_task(folder / "colours.zip"))
+        server.learn("orders", text_task(folder / "o.json", "Where is order {}?", "on its way"))
+    return folder / "data"
+
+
+@pytest.fixture(scope="session")
+def new_server(models, taught, tmp_path_factory):
+    """Makes a server, not yet started, on its own copy of that directory."""
+    from live import Server
+
+    def make(**options):
+        data_dir = shutil.copytree(taught, tmp_path_factory.mktemp("server") / "data")
+        return Server(data_dir, models["llava"], **options)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def server(new_server):
+    """Shared by the tests that change nothing."""
+    limits = {"max_request_bytes": 2**21, "max_upload_bytes": 2**21, "max_pixels": 10**6}
+    with new_server(fetch_private_hosts="localhost", fetch_seconds=2, **limits) as running:
+        yield running
