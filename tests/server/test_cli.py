@@ -60,7 +60,7 @@ def check_a_job_outlives_ctrl_c(server, task):
 def test_tables_keep_each_row_whole_in_a_pipe(server):
     job, shown = server.job("orders"), server.same("tasks").stdout
     assert re.search(rf"^{job['id']} +orders +24 +succeeded +0% to 100% *$", shown, re.MULTILINE)
-    assert re.search(r"^orders +100% +1 *$", shown, re.MULTILINE)
+    assert re.search(r"^orders +100% *$", shown, re.MULTILINE)
     assert re.search(rf"^{job['checkpoint']} \* .* colours, orders *$", shown, re.MULTILINE)
 
 

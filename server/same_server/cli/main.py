@@ -1,9 +1,15 @@
 """The entry point."""
 
+import atexit
+import gc
+
 import typer
 
 from same_server.cli import export, local, remote
 from same_server.cli.options import command
+
+# Collecting every module's objects on the way out is a large part of a short command's time.
+atexit.register(gc.freeze)
 
 app = typer.Typer(
     help="A server for vision-language models that keeps learning.",

@@ -167,7 +167,7 @@ def _show_report(job: Job, report: TaskReport) -> None:
 
 def show_tasks(jobs: Sequence[Job], checkpoints: Sequence[Checkpoint]) -> None:
     served = [
-        (name, f"{c.scores[name].exact_match:.0%}", str(sum(job.name == name for job in jobs)))
+        (name, f"{c.scores[name].exact_match:.0%}")
         for c in checkpoints
         if c.active
         for name in c.tasks
@@ -176,7 +176,7 @@ def show_tasks(jobs: Sequence[Job], checkpoints: Sequence[Checkpoint]) -> None:
         out.print("No tasks yet. Teach one with `same learn PATH`.")
         return
     if served:
-        table("Tasks being served", ("Task", "Held-out exact match", "Jobs"), served)
+        table("Tasks being served", ("Task", "Held-out exact match"), served)
     rows = [(job.id, job.name, f"{job.examples:,}", job.status, _outcome(job)) for job in jobs]
     table("Jobs", ("Job", "Task", "Examples", "Status", "Result"), rows)
     history = [

@@ -35,7 +35,8 @@ class Connection(BaseSettings):
     data_dir: Path = Field(DEFAULT_DATA_DIR, description="Of a server on this machine.")
 
     def open(self, for_chat: bool = False) -> "Client":
-        # Imported late, so that `--help` is quick.
+        # Imported late, so that `--help` is quick, and without httpx's own optional command line.
+        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         from same_client import Client
         from same_server.keys import ADMIN_KEY_FILE
 
