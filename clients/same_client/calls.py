@@ -103,8 +103,11 @@ class Calls:
         file: Path | str,
         config: TaskConfig | None = None,
         on_progress: OnProgress | None = None,
+        name: str | None = None,
     ) -> Preview:
-        return await self._upload(Preview, "/tasks/preview", {}, {}, file, config, on_progress)
+        """With the `name` of a task that is there, the dataset is checked as more of that task."""
+        fields = {"name": name} if name else {}
+        return await self._upload(Preview, "/tasks/preview", fields, {}, file, config, on_progress)
 
     async def follow(self, job: str, patience: float = 120) -> AsyncGenerator[Job, None]:
         """Each new state of a job until it ends. Waits `patience` s for a server that drops."""

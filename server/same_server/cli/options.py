@@ -21,7 +21,7 @@ _OUTCOMES: list[tuple[type | UnionType, int, str]] = [
     (remote.Unauthorized, BAD_INPUT, "Set that variable here, or name the directory: --data-dir."),
     (remote.NotFound, BAD_INPUT, "`same tasks` lists tasks, jobs and checkpoints."),
     (remote.Busy | remote.ServerError, FAILED, ""),
-    (remote.Refused | errors.InvalidInput | errors.NameTaken | errors.NotFound, BAD_INPUT, ""),
+    (remote.Refused | errors.InvalidInput | errors.NotFound, BAD_INPUT, ""),
     (Exception, FAILED, ""),
 ]
 

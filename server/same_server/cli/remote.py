@@ -84,7 +84,7 @@ def learn(
                 show(sending if sent < size else Progress(stage="checking the dataset"))
 
             if dry_run:
-                preview = client.preview(file, config, uploaded)
+                preview = client.preview(file, config, uploaded, name)
             else:
                 job = client.learn(name, file, config, uploaded)
         if not dry_run:
