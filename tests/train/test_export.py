@@ -5,7 +5,6 @@ import json
 import shutil
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -25,6 +24,7 @@ from same_server.engine.capacity import Capacity
 from same_server.engine.runner import Runner
 from same_server.engine.scheduler import Scheduler
 from same_train.chat import Message, Picture
+from same_train.checkpoints.files import digest_of
 from same_train.checkpoints.manifest import Manifest, Route
 from same_train.checkpoints.store import Store
 from same_train.models.loading import load_model
@@ -101,20 +101,25 @@ def export(data_dir, task, folder, *options):
 
 def store_routes(data_dir, base, routes):
     """A task `random` with these routes, whose experts are spread over two files each."""
-    store = Store(data_dir)
+    store, staged, records = Store(data_dir), {}, []
     store.start(base.foundation)
+
+    def stage(tensors):
+        safetensors.torch.save_file(tensors, path := data_dir / f"staged-{len(staged)}")
+        staged[digest := digest_of(path)] = path
+        return digest
+
+    for weights in routes:
+        numbers = [range(len(stacks["down"].shrink)) for stacks in weights]
+        named = name_tensors(weights, numbers).items()
+        halves = [{n: t for n, t in named if int(n.split(".")[1]) % 2 == k} for k in (0, 1)]
+        layers = tuple(tuple((n, n % 2) for n in own) for own in numbers)
+        records.append(Route(files=tuple(map(stage, halves)), layers=layers))
     stored = json.loads((STORED / "data/checkpoints/23ce6b0d08fa.json").read_text())
-    with store.draft("random", base.foundation) as draft:
-        records = []
-        for weights in routes:
-            numbers = [range(len(stacks["down"].shrink)) for stacks in weights]
-            named = name_tensors(weights, numbers).items()
-            halves = [{n: t for n, t in named if int(n.split(".")[1]) % 2 == k} for k in (0, 1)]
-            files = tuple(draft.add(partial(safetensors.torch.save_file, own)) for own in halves)
-            layers = tuple(tuple((n, n % 2) for n in own) for own in numbers)
-            records.append(Route(files=files, layers=layers))
-        changes = {"name": "random", "routes": tuple(records), "gates": (), "held_out": files[0]}
-        draft.commit(Manifest.migrated(stored).tasks[0].model_copy(update=changes), files[0])
+    changes = {"name": "random", "routes": tuple(records)}
+    task = Manifest.migrated(stored).tasks[0].model_copy(update=changes)
+    first = store.pointer().active
+    store.commit(store.manifest(first).child(first, "learned random", (task,)), staged)
 
 
 def storable_route(base, seed):
