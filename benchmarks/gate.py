@@ -85,10 +85,10 @@ def main() -> None:
         started = time.process_time()
         profile = fit_profile(train[name], model.read_texts, read_picture)
         seconds, size = time.process_time() - started, sum(a.nbytes for a in profile.values())
-        rival = find_rival(profile, profiles)
+        rival = find_rival(profile, profiles.items())
         print(f"{name}: {seconds:.1f} CPU s, {size // 1024} KiB, rival {rival}")
         profiles[name] = profile
-    gate, durations = Gate(profiles), []
+    gate, durations = Gate(profiles.items()), []
 
     def report(title: str, cases: dict[str, list[Query]], to_task: bool) -> None:
         lines, right = [], 0

@@ -57,12 +57,6 @@ class Conflict(SameError):
     code = "conflict"
 
 
-class NameTaken(Conflict):
-    def __init__(self, name: str) -> None:
-        advice = "Delete it first, or choose another name."
-        super().__init__(f"There is already a task named '{name}'. {advice}", param="name")
-
-
 class Overloaded(SameError):
     code = "overloaded"
 

@@ -1,152 +1,235 @@
-"""One task, from its dataset to a committed checkpoint."""
+"""One job, from its dataset to a committed checkpoint."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
+from typing import Any
 
 import safetensors.numpy
 import safetensors.torch
 import torch
 
-from same_client.schemas import Progress, TaskConfig, TaskReport
-from same_train.chat import pictures_in
-from same_train.checkpoints.manifest import Manifest, Route, Task
+from same_client.schemas import Effect, Progress, Score, TaskConfig, TaskReport
+from same_train.chat import Conversation
+from same_train.checkpoints.manifest import Route, Task, bank_experts
 from same_train.checkpoints.store import Draft, Store
-from same_train.datasets.store import Dataset, write_dataset
+from same_train.continuing import Earlier
+from same_train.datasets.store import write_dataset
 from same_train.errors import Rejected
-from same_train.frozen import FrozenModel
-from same_train.gate.features import Query, pool_picture
-from same_train.gate.fitting import find_rival, fit_profile
+from same_train.gate.branches import Branches, Sample
 from same_train.loop import check_finite, train
-from same_train.new_route import new_route
-from same_train.passes import Passes
+from same_train.methods import DEFAULT, Method
+from same_train.new_route import FRESH, Start, new_route
+from same_train.older_tasks import offer_new_versions
+from same_train.passes import Passes, score_of
+from same_train.progress import Tracker
 from same_train.render import Prompt
-from same_train.route_weights import name_tensors
-from same_train.rules.history import History
-from same_train.schedule import Schedule
+from same_train.route_weights import RouteWeights, Tensors, experts_of, write_route
+from same_train.rules.expert_activation import entropy_of, routing_weights
+from same_train.rules.history import History, Inputs
+from same_train.rules.steering import Steering
+from same_train.schedule import Schedule, check_size
+from same_train.survey import SURVEYED, new_profile, spread_over, survey
 
-_SURVEYED = 256  # examples that the gate is fitted to
 _SAMPLED = 48  # examples that SAME's statistics are taken from
+_STEPS_BETWEEN_SAMPLES = 20  # in the published form, whose Cᵗ follows the training
+_CORRECTION_ROUNDS = 4
 
 
 @dataclass(frozen=True)
 class Lesson:
     name: str
     job: str
-    dataset: Dataset
+    dataset: Sequence[Conversation]
     config: TaskConfig
+    method: Method = DEFAULT
 
 
-class Learner:
-    """Learns one lesson, in a model that has no experts attached yet."""
+def learn(passes: Passes, store: Store, lesson: Lesson, notify: Callable[[Progress], None]) -> str:
+    """Returns the new checkpoint's id. Starts over if the active one moves meanwhile."""
+    foundation, lead = passes.model.base.foundation, passes.team.lead
+    lead(lambda: store.start(foundation))
+    while True:
+        with store.draft(lead(lambda: store.pointer().active), foundation) as draft:
+            return _Attempt(passes, store, draft, lesson, Tracker(notify)).run()
+
+
+class _Attempt:
+    """A lesson, learned on top of one checkpoint."""
 
     def __init__(
-        self, model: FrozenModel, store: Store, lesson: Lesson, notify: Callable[[Progress], None]
+        self, passes: Passes, store: Store, draft: Draft, lesson: Lesson, notify: Tracker
     ) -> None:
-        self._base, self._store, self._lesson, self._notify = model.base, store, lesson, notify
-        self._schedule = Schedule.of(lesson.config, len(lesson.dataset), model.base.shape.hidden)
-        self._passes = Passes(model, lesson.config.batch_size)
-        self._started = time.monotonic()
-
-    def learn(self) -> str:
-        """Returns the new checkpoint's id. Starts over if the active one moves meanwhile."""
-        self._store.start(self._base.foundation)
-        self._encode_pictures()
-        while True:
-            with self._store.draft(self._lesson.name, self._base.foundation) as draft:
-                return self._learn_on(draft)
-
-    def _learn_on(self, draft: Draft) -> str:
-        lesson, passes, schedule, parent = self._lesson, self._passes, self._schedule, draft.parent
+        self._passes, self._store, self._draft, self._lesson = passes, store, draft, lesson
+        self._base, self._notify, self._started = passes.model.base, notify, time.monotonic()
+        task, size = draft.parent.task(lesson.name), len(lesson.dataset)
+        check_size(size, continues=task is not None)
+        self._earlier = Earlier(task, lesson.dataset, passes, store) if task else None
+        anew = self._earlier.answered_anew if self._earlier else ()
+        self._schedule = Schedule.of(lesson.config, size, self._base.shape.hidden, bool(task), anew)
+        self._history, self._steps = self._stored_history(), 0
         torch.manual_seed(lesson.config.seed)
-        passes.route.unload()
-        gate = None if lesson.config.by_name_only else self._fit_gate(draft)
+
+    def run(self) -> str:
+        lesson, schedule, earlier = self._lesson, self._schedule, self._earlier
+        # Corrections have no held-out rows, and are checked on themselves.
+        checked = [lesson.dataset[index] for index in schedule.held_out or schedule.training]
+        surveyed = spread_over(lesson.dataset[index] for index in schedule.training[:SURVEYED])
+        samples = survey(self._passes, surveyed, self._notify) if lesson.method.guarded else []
+        gates = self._fit_gate(samples)
 
         self._notify(Progress(stage="choosing experts"))
-        held_out = [self._example(index) for index in schedule.held_out]
-        sample = [self._example(index) for index in schedule.training[:_SAMPLED]]
-        before, inputs = passes.score(held_out), passes.expert_inputs(sample)
-        history, fresh = self._history(parent), lesson.config.fresh_experts
-        weights, numbers = new_route(self._base, self._store, parent.tasks, history, inputs, fresh)
-        passes.route.load(weights)
+        before = earlier.examine(checked) if earlier else self._score(checked)
+        start, steering = self._start(samples)
+        for _ in range(1 if schedule.held_out else _CORRECTION_ROUNDS):
+            weights = self._train(start, steering)
+            self._notify(Progress(stage="checking"))
+            if (after := self._score(checked)).exact_match == 1:
+                break
+        check_finite(after.loss, "on the held-out examples")
+        inputs = self._inputs(schedule.training)
 
-        rules = partial(history.apply_rules, passes.route, history.covariances_with(inputs))
-        for step, loss in enumerate(train(passes, schedule, self._example, rules), 1):
-            self._notify(Progress(stage="training", done=step, total=schedule.steps, loss=loss))
-
-        self._notify(Progress(stage="checking"))
-        after = passes.score(held_out)
-        if check_finite(after.loss, "on the held-out examples") >= before.loss:
+        route = write_route(weights, start.experts, self._write)
+        held_out = [*(earlier.rows if earlier else ()), *(checked if schedule.held_out else ())]
+        routes: tuple[Route, ...] = (route,)
+        overall, continued = after, None
+        if earlier:
+            outcome = earlier.settle(weights, samples, lesson.job, not schedule.held_out)
+            branches, used, after, overall, continued = outcome
+            routes = tuple((*earlier.task.routes, route)[index] for index in used)
+        else:
+            branches = Branches.empty(self._base.shape.hidden)
+            branches = branches.with_cells(samples, 0, lesson.job, new_only=False)
+        if lesson.method.guarded and after.loss >= before.loss:
             raise Rejected(
-                f"The loss on {len(held_out)} held-out examples did not fall: it was "
-                f"{before.loss:.3f} before training and {after.loss:.3f} after."
+                f"The loss on {len(checked)} {'held-out' if schedule.held_out else 'posted'} "
+                f"examples did not fall: it was {before.loss:.3f} before training and "
+                f"{after.loss:.3f} after."
             )
-        weights = passes.route.dump()
-        history = history.after(passes.expert_inputs(sample), weights, numbers)
+        others = self._older_tasks(start, weights, route)
 
         self._notify(Progress(stage="saving"))
-        experts = draft.add(partial(safetensors.torch.save_file, name_tensors(weights, numbers)))
-        kept = (lesson.dataset[index] for index in schedule.held_out)
+        fresh = sum(label == FRESH for _, label in start.experts[0])
+        report = TaskReport(
+            trained_on=len(schedule.training),
+            held_out=len(schedule.held_out),
+            steps=self._steps,
+            before=before,
+            after=after,
+            fresh_experts=fresh,
+            older_experts=fmean(map(len, start.experts)) - fresh,
+            seconds=time.monotonic() - self._started,
+            losses=self._notify.curve,
+            routing_entropy=_routing_entropy(inputs, weights),
+            bank_experts=bank_experts([*routes, *(r for t in others.values() for r in t.routes)]),
+            older_tasks=[
+                Effect(task=was.name, before=was.score, after=now.score, moved=now != was)
+                for was in self._draft.parent.tasks
+                if lesson.method.guarded and (now := others.get(was.name))
+            ],
+            continued=continued,
+        )
         task = Task(
             name=lesson.name,
-            jobs=(lesson.job,),
-            routes=(
-                Route(files=(experts,), layers=tuple(tuple((n, 0) for n in o) for o in numbers)),
-            ),
-            score=after,
-            gates=(gate,) if gate else (),
-            held_out=draft.add(lambda path: write_dataset(path, kept)),
-            report=TaskReport(
-                trained_on=len(schedule.training),
-                held_out=len(held_out),
-                steps=schedule.steps,
-                before=before,
-                after=after,
-                fresh_experts=fresh,
-                older_experts=sum(map(len, numbers)) / len(numbers) - fresh,
-                seconds=time.monotonic() - self._started,
-            ),
+            jobs=(*(earlier.task.jobs if earlier else ()), lesson.job),
+            routes=routes,
+            branches=self._write_arrays(branches.store()) if samples else None,
+            gates=gates,
+            held_out=self._draft.add(lambda path: write_dataset(path, held_out)),
+            score=overall,
+            report=report,
         )
-        statistics = draft.add(partial(safetensors.torch.save_file, history.to_tensors()))
-        return draft.commit(task, statistics)
+        numbers = [[number for number, _ in layer] for layer in start.experts]
+        history = self._history.after(inputs, weights, numbers, lesson.method.form)
+        return self._passes.team.lead(partial(self._commit, task, others, history))
+
+    def _fit_gate(self, samples: Sequence[Sample]) -> tuple[str, ...]:
+        gates = self._earlier.task.gates if self._earlier else ()
+        if not samples or self._lesson.config.by_name_only or (self._earlier and not gates):
+            return gates
+        self._notify(Progress(stage="fitting the gate"))
+        profiles = self._store.profiles(self._draft.parent.tasks)
+        fit = partial(new_profile, self._passes, self._lesson.name, samples, profiles)
+        profile = self._passes.team.lead(fit)
+        return (*gates, self._write_arrays(profile)) if profile else gates
+
+    def _start(self, samples: Sequence[Sample]) -> tuple[Start, Steering]:
+        method, earlier = self._lesson.method, self._earlier
+        self._passes.route.unload()
+        inputs = self._inputs(self._schedule.training) if method.rules else {}
+        if earlier:
+            nearest = earlier.nearest_route(samples)
+            start = Start(earlier.weights(nearest), experts_of(earlier.task.routes[nearest]))
+        else:
+            tasks, fresh = self._draft.parent.tasks, self._lesson.config.fresh_experts
+            fresh = method.experts or fresh
+            start = new_route(self._base, self._store, tasks, method, fresh, self._history, inputs)
+        steering = Steering(method, self._history, start.frozen)
+        steering.observe(inputs)
+        self._passes.route.load(start.for_training())
+        return start, steering
+
+    def _train(self, start: Start, steering: Steering) -> RouteWeights:
+        """Leaves the result loaded, as it will be served."""
+        passes, schedule, before = self._passes, self._schedule, self._steps
+        for done, total, loss in train(passes, schedule, self._example, steering.apply):
+            self._steps = before + done
+            self._notify(
+                Progress(stage="training", done=self._steps, total=before + total, loss=loss)
+            )
+            if self._lesson.method.form.published and done % _STEPS_BETWEEN_SAMPLES == 0:
+                size = self._lesson.config.batch_size
+                first = done * size % len(schedule.training)
+                steering.observe(self._inputs(schedule.training[first : first + size]))
+        passes.route.load(weights := start.for_serving(passes.route.dump()))
+        return weights
+
+    def _older_tasks(self, start: Start, weights: RouteWeights, route: Route) -> dict[str, Task]:
+        bank = self._lesson.method.bank
+        tasks = {t.name: t for t in self._draft.parent.tasks if t.name != self._lesson.name}
+        for name, task in tasks.items():
+            if bank == "shared":
+                tasks[name] = task.model_copy(update={"routes": (route,)})
+            elif bank == "copied":
+                tools = self._passes, self._store, self._write
+                tasks[name] = offer_new_versions(task, weights, start.experts, *tools)
+        return tasks
+
+    def _commit(self, task: Task, others: dict[str, Task], history: History) -> str:
+        in_order = {own.name: own for own in self._draft.parent.tasks} | others | {task.name: task}
+        change = f"{'continued' if self._earlier else 'learned'} {task.name}"
+        return self._draft.commit(change, in_order.values(), self._write(history.to_tensors()))
 
     def _example(self, index: int) -> Prompt:
         return self._base.renderer.example(self._lesson.dataset[index])
 
-    def _encode_pictures(self) -> None:
-        """Those that are needed before training starts. It is done apart to show its progress."""
-        indices = [*self._schedule.held_out, *self._schedule.training[:_SURVEYED]]
-        for done, index in enumerate(indices, 1):
-            for picture in pictures_in(self._lesson.dataset[index]):
-                self._passes.features(picture)
-                self._notify(Progress(stage="reading pictures", done=done, total=len(indices)))
+    def _score(self, conversations: Sequence[Conversation]) -> Score:
+        return score_of(self._passes.marks([*map(self._base.renderer.example, conversations)]))
 
-    def _fit_gate(self, draft: Draft) -> str:
-        self._notify(Progress(stage="fitting the gate"))
-        conversations = (self._lesson.dataset[i] for i in self._schedule.training[:_SURVEYED])
-        queries = [
-            Query.of(conversation[:index])
-            for conversation in conversations
-            for index, message in enumerate(conversation)
-            if message.role == "assistant" and message.supervised
-        ]
-        profile = fit_profile(
-            queries[:: 1 + len(queries) // (2 * _SURVEYED)],
-            self._passes.model.read_texts,
-            lambda picture: pool_picture(self._passes.features(picture)),
-        )
-        if rival := find_rival(profile, self._store.profiles(draft.parent.tasks)):
-            name = self._lesson.name
-            raise Rejected(
-                f"The gate cannot tell the requests of '{name}' from those of '{rival}'. Delete "
-                f"'{rival}', or set by_name_only in the config and ask for the model same:{name}."
-            )
-        return draft.add(partial(safetensors.numpy.save_file, profile))
+    def _inputs(self, indices: Sequence[int]) -> Inputs:
+        method = self._lesson.method
+        # With no rules, they serve only to report the routing entropy.
+        sample = indices[: _SAMPLED if method.rules else _SAMPLED // 6]
+        return self._passes.expert_inputs([*map(self._example, sample)], method.form.published)
 
-    def _history(self, parent: Manifest) -> History:
-        device = self._base.backend.device
-        if parent.statistics is None:
+    def _write(self, tensors: Tensors) -> str:
+        return self._draft.add(partial(safetensors.torch.save_file, tensors))
+
+    def _write_arrays(self, arrays: dict[str, Any]) -> str:
+        return self._draft.add(partial(safetensors.numpy.save_file, arrays))
+
+    def _stored_history(self) -> History:
+        statistics, device = self._draft.parent.statistics, self._base.backend.device
+        if statistics is None:
             return History.empty(self._base.shape, device)
-        tensors = safetensors.torch.load_file(self._store.verified(parent.statistics))
+        tensors = safetensors.torch.load_file(self._store.verified(statistics))
         return History.from_tensors(tensors, device)
+
+
+def _routing_entropy(inputs: Inputs, weights: RouteWeights) -> float:
+    return fmean(
+        entropy_of(routing_weights(x, weights[layer][group].shrink[:, :, -1].to(x)))
+        for (layer, group), x in inputs.items()
+    )

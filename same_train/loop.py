@@ -2,46 +2,72 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from same_train.errors import TrainingFailed
+from same_train.experts import AttachedRoute
 from same_train.frozen import FrozenModel
 from same_train.memory import needs_checkpointing
-from same_train.passes import Passes
+from same_train.passes import Passes, score_of
 from same_train.render import Prompt
-from same_train.schedule import Schedule
+from same_train.schedule import Clock, Schedule
 
 _GROUPED_BATCHES = 16
+
+
+class Step(NamedTuple):
+    done: int
+    total: int  # falls if training stops early
+    loss: float
 
 
 def train(
     passes: Passes,
     schedule: Schedule,
     example: Callable[[int], Prompt],
-    apply_rules: Callable[[], None],
-) -> Iterator[float]:
-    """Trains the attached experts, yielding each step's loss."""
-    model, parameters = passes.model, passes.route.parameters()
+    steer: Callable[[AttachedRoute], None],
+) -> Iterator[Step]:
+    """Trains the attached experts. `steer` may change their gradients."""
+    model, parameters, clock = passes.model, passes.route.parameters(), Clock(schedule)
     backend = model.base.backend
     optimizer = torch.optim.AdamW(parameters, weight_decay=0.0, fused=True)
     scaler = torch.amp.GradScaler(backend.device.type, enabled=backend.dtype == torch.float16)
     # On a CPU, compiling would take longer than it saves.
     with model.training(compiled=backend.device.type == "cuda"):
-        for step, batch in zip(range(schedule.steps), _batches(schedule, example), strict=False):
-            _fit_in_memory(model, batch)
-            loss = passes.loss(batch)
-            scaler.scale(loss).backward()
+        for batch in _batches(schedule, example):
+            loss = _backward(passes, batch, scaler)
             scaler.unscale_(optimizer)
-            torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-            apply_rules()
-            optimizer.param_groups[0]["lr"] = schedule.rate(step)
+            torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+            steer(passes.route)
+            optimizer.param_groups[0]["lr"] = clock.tick()
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
-            yield check_finite(loss.item(), f"at step {step + 1}")
+            if clock.wants_check:
+                clock.check(score_of(passes.marks([*map(example, schedule.held_out)])).loss)
+            yield Step(clock.done, clock.end, check_finite(loss.item(), f"at step {clock.done}"))
+            if clock.done >= clock.end:
+                return
+
+
+def _backward(passes: Passes, batch: list[Prompt], scaler: torch.amp.GradScaler) -> Tensor:
+    """Leaves every worker with the whole batch's gradients, and returns its loss."""
+    parameters = passes.route.parameters()
+    own, tokens = passes.team.share(batch), sum(len(example.answers) for example in batch)
+    if own:
+        _fit_in_memory(passes.model, own)
+        loss = passes.loss(own) / tokens
+    else:
+        loss = 0 * torch.stack([parameter.sum() for parameter in parameters]).sum()
+    scaler.scale(loss).backward()
+    loss = loss.detach()
+    passes.team.add_up([loss, *(p.grad for p in parameters if p.grad is not None)])
+    return loss
 
 
 def check_finite(loss: float, when: str) -> float:
@@ -62,7 +88,7 @@ def _batches(schedule: Schedule, example: Callable[[int], Prompt]) -> Iterator[l
         yield from generator.sample(batches, len(batches))
 
 
-def _fit_in_memory(model: FrozenModel, batch: list[Prompt]) -> None:
+def _fit_in_memory(model: FrozenModel, batch: Sequence[Prompt]) -> None:
     """Turns gradient checkpointing on at the first batch that needs it."""
     if model.base.backend.device.type != "cuda" or model.text.training:
         return

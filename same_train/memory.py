@@ -4,7 +4,7 @@ These are estimates, from counting tensors. The server reserves `trainer_bytes` 
 """
 
 from same_kernels.interface import ROUTE_WIDTH, Shape
-from same_train.rules.covariance import COMPONENTS
+from same_train.methods import TUNED
 
 USUAL_BATCH_TOKENS = 4 * 640  # the default batch, of LLaVA's examples with one picture
 _ROOMY_BATCH_TOKENS = 4096  # a card with room to skip checkpointing has it for longer examples too
@@ -21,7 +21,7 @@ def trainer_bytes(shape: Shape, rank: int, itemsize: int, checkpointing: bool) -
     """For a batch of the usual size or more, with activations of `itemsize` bytes."""
     experts = 4 * route_parameters(shape, rank)
     # The earlier tasks' covariances, this task's, and the sample of inputs that it is made from.
-    statistics = 3 * 4 * COMPONENTS * shape.layers * (shape.hidden + shape.ffn)
+    statistics = 3 * 4 * TUNED.components * shape.layers * (shape.hidden + shape.ffn)
     tokens = USUAL_BATCH_TOKENS if checkpointing else _ROOMY_BATCH_TOKENS
     step = _step_bytes(shape, tokens, rank, itemsize, checkpointing)
     return _PROCESS_BYTES + experts + statistics + step

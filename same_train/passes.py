@@ -1,9 +1,9 @@
 """Teacher-forced passes over a task's examples: for a loss, a score, or the experts' inputs."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from itertools import accumulate, takewhile
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,22 +13,41 @@ from same_client.schemas import Score
 from same_train.chat import Picture
 from same_train.experts import AttachedRoute
 from same_train.frozen import FrozenModel
+from same_train.picture_features import FeatureFolder
 from same_train.render import Prompt
 from same_train.rules.history import Inputs, Place
+from same_train.team import Team
 
 _FEATURE_BYTES = 768 * 2**20
 _INPUT_ROWS = 256  # of each layer's inputs, for SAME's statistics
 _ROWS_AN_EXAMPLE = 16
 
 
+class Mark(NamedTuple):
+    """How well one example's answers were predicted."""
+
+    loss: float  # summed over its tokens
+    tokens: int
+    right: bool
+
+
+def score_of(marks: Sequence[Mark]) -> Score:
+    loss, tokens, right = map(sum, zip(*marks, strict=True))
+    return Score(loss=loss / tokens, exact_match=right / len(marks))
+
+
 class Passes:
-    def __init__(self, model: FrozenModel, batch_size: int) -> None:
-        self.model, self.route = model, AttachedRoute(model.text)
-        self._batch_size = batch_size
+    def __init__(
+        self, model: FrozenModel, batch_size: int, folder: FeatureFolder | None = None
+    ) -> None:
+        self.model, self.route, self.team = model, AttachedRoute(model.text), Team()
+        self._batch_size, self._folder = batch_size, folder
         self._features: dict[str, Tensor] = {}
 
     def features(self, picture: Picture) -> Tensor:
-        """Computed once a job for as many pictures as a fixed budget holds."""
+        """Computed once: for every picture with a folder, else for as many as a budget holds."""
+        if self._folder:
+            return self._folder.read(picture, self.model.encode_picture)
         features = self._features.get(picture.digest)
         if features is None:
             features = self.model.encode_picture(self.model.base.pixels(picture))
@@ -37,42 +56,56 @@ class Passes:
         return features
 
     def loss(self, batch: Sequence[Prompt]) -> Tensor:
-        return functional.cross_entropy(*self._predict(batch))
+        """Summed over the answers' tokens."""
+        return functional.cross_entropy(*self.predict(batch), reduction="sum")
+
+    def predict(self, batch: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
+        """Logits and targets, at answer positions only."""
+        states = self._hidden_states(batch)[_indices([_predicting(e) for e in batch])]
+        targets = [example.tokens[position] for example in batch for position in example.answers]
+        return self.model.head(states).float(), torch.tensor(targets, device=states.device)
 
     @torch.no_grad()
-    def score(self, examples: Sequence[Prompt]) -> Score:
-        losses, exact = [], 0
-        for batch in self._batches(examples):
-            logits, targets = self._predict(batch)
-            losses.append(functional.cross_entropy(logits, targets, reduction="none"))
-            right = (logits.argmax(-1) == targets).split([len(e.answers) for e in batch])
-            exact += sum(bool(own.all()) for own in right)
-        return Score(loss=torch.cat(losses).mean().item(), exact_match=exact / len(examples))
+    @torch.compiler.set_stance("force_eager")
+    def marks(self, examples: Sequence[Prompt]) -> list[Mark]:
+        marks = []
+        for batch in self.batches(self.team.share(examples)):
+            (logits, targets), sizes = self.predict(batch), [len(e.answers) for e in batch]
+            losses = functional.cross_entropy(logits, targets, reduction="none").split(sizes)
+            for loss, hits in zip(losses, (logits.argmax(-1) == targets).split(sizes), strict=True):
+                marks.append(Mark(loss.sum().item(), len(loss), bool(hits.all())))
+        return self.team.gather(marks)
 
     @torch.no_grad()
-    def expert_inputs(self, examples: Sequence[Prompt]) -> Inputs:
-        """From answer positions only: over all positions, pictures would swamp them."""
-        rows: dict[Place, list[Tensor]] = defaultdict(list)
+    @torch.compiler.set_stance("force_eager")  # hooks do not run inside compiled layers
+    def expert_inputs(self, examples: Sequence[Prompt], everywhere: bool = False) -> Inputs:
+        """A sample of answer positions. Taken `everywhere`, it is mostly of pictures."""
+
+        def sampled(example: Prompt) -> Sequence[int]:
+            length = len(example.tokens) - 1
+            spread = range(length - 1, -1, -max(1, length // _ROWS_AN_EXAMPLE))
+            return (spread if everywhere else _predicting(example))[:_ROWS_AN_EXAMPLE]
 
         def record(place: Place, module: Any, arguments: tuple[Tensor]) -> None:
-            rows[place].append(arguments[0][positions].float())
+            parts[-1][place] = arguments[0][positions].float().cpu()
 
+        totals = accumulate((len(sampled(example)) for example in examples), initial=0)
+        enough = examples[: len(list(takewhile(lambda rows: rows < _INPUT_ROWS, totals)))]
+        parts: list[dict[Place, Tensor]] = []
         hooks = [
             projections[0].register_forward_pre_hook(partial(record, (layer, group)))
             for layer, group, projections in self.route.groups()
         ]
-        count = 0
-        for batch in self._batches(examples):
-            positions = _predicting(batch, _ROWS_AN_EXAMPLE)
+        for batch in self.batches(self.team.share(enough)):
+            positions = _indices([sampled(example) for example in batch])
+            parts.append({})
             self._hidden_states(batch)
-            count += len(positions[0])
-            if count >= _INPUT_ROWS:
-                break
         for hook in hooks:
             hook.remove()
-        return {place: torch.cat(parts) for place, parts in rows.items()}
+        parts, device = self.team.gather(parts), self.model.base.backend.device
+        return {place: torch.cat([part[place] for part in parts]).to(device) for place in parts[0]}
 
-    def _batches(self, examples: Sequence[Prompt]) -> Iterator[Sequence[Prompt]]:
+    def batches(self, examples: Sequence[Prompt]) -> Iterator[Sequence[Prompt]]:
         for start in range(0, len(examples), self._batch_size):
             yield examples[start : start + self._batch_size]
 
@@ -84,14 +117,11 @@ class Passes:
                 embeddings[row, start : start + len(features)] = features
         return self.model.text(inputs_embeds=embeddings, use_cache=False).last_hidden_state
 
-    def _predict(self, batch: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
-        """Logits and targets, at answer positions only."""
-        logits = self.model.head(self._hidden_states(batch)[_predicting(batch)]).float()
-        targets = [example.tokens[position] for example in batch for position in example.answers]
-        return logits, torch.tensor(targets, device=logits.device)
+
+def _predicting(example: Prompt) -> list[int]:
+    """The positions whose next token is part of an answer."""
+    return [position - 1 for position in example.answers]
 
 
-def _predicting(batch: Sequence[Prompt], most: int | None = None) -> tuple[Tensor, ...]:
-    """The row and column of each position whose next token is part of an answer."""
-    pairs = [(row, at - 1) for row, example in enumerate(batch) for at in example.answers[:most]]
-    return torch.tensor(pairs).unbind(1)
+def _indices(columns: Sequence[Sequence[int]]) -> tuple[Tensor, ...]:
+    return torch.tensor([(row, at) for row, own in enumerate(columns) for at in own]).unbind(1)

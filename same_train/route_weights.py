@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
 from same_kernels.interface import ROUTE_WIDTH, Shape
 from same_train.checkpoints.manifest import Route
+from same_train.checkpoints.store import Store
 from same_train.errors import BadCheckpoint
 
 # Projections that read the same input are stored, and run, together.
@@ -24,6 +26,8 @@ class Stack(NamedTuple):
 # For each layer, a stack for each group.
 RouteWeights = list[dict[str, Stack]]
 Tensors = dict[str, Tensor]
+# For each layer and slot, the expert's number and a label.
+Experts = list[list[tuple[int, str]]]
 
 
 def zero_stack(shape: Shape, group: str, experts: int, rank: int) -> Stack:
@@ -42,13 +46,46 @@ def _names(layer: int, number: int) -> Iterator[tuple[str, str, int]]:
             yield tensor_name(layer, number, group, part), group, index
 
 
-def name_tensors(weights: RouteWeights, numbers: Sequence[Sequence[int]]) -> Tensors:
+def name_tensors(weights: RouteWeights, numbers: Sequence[Sequence[int | None]]) -> Tensors:
+    """An expert whose number is None is left out."""
     return {
         name: stacks[group][part][slot].to("cpu", torch.float16, copy=True).contiguous()
         for layer, (stacks, own) in enumerate(zip(weights, numbers, strict=True))
         for slot, number in enumerate(own)
+        if number is not None
         for name, group, part in _names(layer, number)
     }
+
+
+def write_route(weights: RouteWeights, experts: Experts, write: Callable[[Tensors], str]) -> Route:
+    """Experts with one label go in one file. Routes share a file when theirs come out the same."""
+    labels = list(dict.fromkeys(label for layer in experts for _, label in layer))
+    files = [
+        write(
+            name_tensors(
+                weights, [[n if of == label else None for n, of in own] for own in experts]
+            )
+        )
+        for label in labels
+    ]
+    layers = tuple(tuple((n, labels.index(label)) for n, label in own) for own in experts)
+    return Route(files=tuple(files), layers=layers)
+
+
+def experts_of(route: Route) -> Experts:
+    """Labelled with their files."""
+    return [[(number, route.files[file]) for number, file in layer] for layer in route.layers]
+
+
+def load_route(store: Store, route: Route, shape: Shape, rank: int) -> RouteWeights:
+    return read_route(route, lambda digest: load_file(store.verified(digest)), shape, rank)
+
+
+def copy_expert(source: dict[str, Stack], slot: int, target: dict[str, Stack], to: int) -> None:
+    """From one layer's stacks to another's."""
+    for group in GROUPS:
+        for theirs, ours in zip(source[group], target[group], strict=True):
+            ours[to] = theirs[slot]
 
 
 def read_route(

@@ -2,19 +2,21 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from same_client.schemas import TaskConfig
 from same_train.errors import InvalidDataset
 
 FEWEST_EXAMPLES = 8
+MOST_CORRECTIONS = 64
 _MOST_HELD_OUT = 128
-_WARM_UP = 0.1
+_STEPS_BETWEEN_CHECKS = 250
+_PROGRESS = 0.99  # a held-out loss counts as better if it is below this share of the best
 
 
-def check_size(examples: int) -> None:
-    if examples < FEWEST_EXAMPLES:
+def check_size(examples: int, continues: bool) -> None:
+    if examples < FEWEST_EXAMPLES and not continues:
         raise InvalidDataset(
             f"A task needs at least {FEWEST_EXAMPLES} examples, since some are held out to "
             f"check the result. This dataset has {examples}.",
@@ -26,28 +28,64 @@ def check_size(examples: int) -> None:
 class Schedule:
     config: TaskConfig
     training: Sequence[int]  # indices into the dataset, shuffled
-    held_out: Sequence[int]
+    held_out: Sequence[int]  # none for corrections, since every one must take effect
     steps: int
     peak_rate: float
 
     @classmethod
-    def of(cls, config: TaskConfig, examples: int, hidden: int) -> "Schedule":
+    def of(
+        cls,
+        config: TaskConfig,
+        examples: int,
+        hidden: int,
+        continues: bool = False,
+        must_train: Collection[int] = (),
+    ) -> "Schedule":
         order = random.Random(config.seed).sample(range(examples), examples)
-        held = min(max(2, examples // 10), _MOST_HELD_OUT)
-        count = examples - held
+        corrects = continues and examples <= MOST_CORRECTIONS
+        most = 0 if corrects else min(max(2, examples // 10), _MOST_HELD_OUT)
+        held_out = sorted(order, key=must_train.__contains__)[:most]
+        kept_out = set(held_out)
+        training = [index for index in order if index not in kept_out]
         # Five passes over 50 examples, two over 250, and one from about 1,000 up.
-        epochs = config.epochs or max(1, 32 / math.sqrt(count))
-        steps = config.steps or math.ceil(epochs * count / config.batch_size)
+        epochs = config.epochs or max(1, 32 / math.sqrt(len(training)))
+        steps = config.steps or math.ceil(epochs * len(training) / config.batch_size)
         # Adam moves each weight about as far at any width, so a wider model needs a lower rate.
         rate = config.learning_rate or min(5e-3, 2e-3 * 576 / hidden)
-        return cls(config, order[held:], order[:held], steps, rate)
-
-    def rate(self, step: int) -> float:
-        warmth = min(1, (step + 1) / (_WARM_UP * self.steps))
-        return self.peak_rate * warmth * (1 + math.cos(math.pi * step / self.steps)) / 2
+        return cls(config, training, held_out, steps, rate)
 
     def order(self) -> Iterator[int]:
         """Training examples without end, each once an epoch."""
         generator = random.Random(self.config.seed)
         while True:
             yield from generator.sample(self.training, len(self.training))
+
+
+class Clock:
+    """The learning rate, step by step. A long run cools down early once it stops improving."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.done, self.end = 0, schedule.steps
+        self._schedule, self._best_loss, self._best_step = schedule, math.inf, 0
+        self._may_stop = not (schedule.config.epochs or schedule.config.steps)
+
+    def tick(self) -> float:
+        """The next step's rate."""
+        step, planned = self.done, self._schedule.steps
+        self.done += 1
+        share = min(1, self.done / max(1, self._schedule.config.warm_up * planned))
+        if self.end < planned:
+            share *= (self.end - step) / _STEPS_BETWEEN_CHECKS
+        return self._schedule.peak_rate * share * (1 + math.cos(math.pi * step / planned)) / 2
+
+    @property
+    def wants_check(self) -> bool:
+        could_save = self.done + _STEPS_BETWEEN_CHECKS < self.end
+        return self._may_stop and could_save and self.done % _STEPS_BETWEEN_CHECKS == 0
+
+    def check(self, held_out_loss: float) -> None:
+        # A loss near zero can fall by any share without an answer changing.
+        if held_out_loss < _PROGRESS * self._best_loss - 1e-3:
+            self._best_loss, self._best_step = held_out_loss, self.done
+        elif self.done - self._best_step >= max(2 * _STEPS_BETWEEN_CHECKS, self.done / 2):
+            self.end = self.done + _STEPS_BETWEEN_CHECKS

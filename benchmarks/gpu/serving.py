@@ -132,4 +132,4 @@ def _random_gate(tasks: int, hidden: int) -> Gate:
         lambda texts: normal((len(texts), hidden), np.float32),
         lambda picture: normal(hidden, np.float32),
     )
-    return Gate({f"task {n}": profile for n in range(tasks)})
+    return Gate((f"task {n}", profile) for n in range(tasks))

@@ -25,11 +25,13 @@ from same_server.sharing import Sharing
 from same_train.chat import Picture
 from same_train.frozen import FrozenModel
 from same_train.loop import train
+from same_train.methods import DEFAULT
 from same_train.models.loading import Weights, load_model
 from same_train.models.options import ModelOptions
 from same_train.passes import Passes
 from same_train.render import Prompt
 from same_train.rules.history import History
+from same_train.rules.steering import Steering
 from same_train.schedule import Schedule
 
 _UNTIMED_STEPS = 3  # the layers compile in these
@@ -104,8 +106,10 @@ def _train(
     route, inputs = random_route(base), passes.expert_inputs([*map(example, range(_SAMPLED))])
     passes.route.load(route)
     numbers = [range(ROUTE_WIDTH)] * base.shape.layers
-    history = History.empty(base.shape, device).after(inputs, passes.route.dump(), numbers)
-    rules = partial(history.apply_rules, passes.route, history.covariances_with(inputs))
+    history = History.empty(base.shape, device).after(
+        inputs, passes.route.dump(), numbers, DEFAULT.form
+    )
+    (steering := Steering(DEFAULT, history)).observe(inputs)
     config = TaskConfig(epochs=1000, batch_size=workload.training_batch, learning_rate=1e-5)
-    for _ in train(passes, Schedule.of(config, 1000, base.shape.hidden), example, rules):
+    for _ in train(passes, Schedule.of(config, 1000, base.shape.hidden), example, steering.apply):
         steps.send(time.monotonic())

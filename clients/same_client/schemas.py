@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 Status = Literal["queued", "running", "succeeded", "rejected", "failed", "cancelled"]
 ENDED: tuple[Status, ...] = ("succeeded", "rejected", "failed", "cancelled")
+ServedFor = Literal["all requests", "requests like the new ones", "the posted examples"]
 _NAME = "^[A-Za-z0-9_-]{1,64}$"
 
 
@@ -32,6 +33,7 @@ class TaskConfig(BaseModel):
     epochs: float | None = Field(None, gt=0, le=1000, description="Default: by the dataset's size.")
     steps: int | None = Field(None, ge=1, le=10**7, description="Instead of epochs.")
     learning_rate: float | None = Field(None, gt=0, description="Default: by the model's width.")
+    warm_up: float = Field(0.1, ge=0, le=1, description="The share of steps with a rising rate.")
     batch_size: int = Field(4, ge=1, le=256)
     fresh_experts: int = Field(2, ge=2, le=8, description="New experts in each layer.")
     seed: int = Field(0, ge=0, lt=2**32)
@@ -62,7 +64,7 @@ class Effect(BaseModel):
 class Continuation(BaseModel):
     """How a job added to a task that was already there."""
 
-    served_for: Literal["all requests", "requests like the new ones", "the posted examples"]
+    served_for: ServedFor
     routes: int = Field(description="How many the task now has.")
     earlier_rows: int = Field(description="Held out from the task's earlier jobs.")
     superseded: int = Field(description="Earlier held-out rows that this job answers anew.")

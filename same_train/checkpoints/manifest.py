@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -61,6 +62,17 @@ class Route(_Record):
     @property
     def key(self) -> str:
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+
+def bank_experts(routes: Sequence[Route]) -> float:
+    """How many versions of experts `routes` store between them, in a mean layer."""
+    versions = {
+        (layer, number, route.files[file])
+        for route in routes
+        for layer, experts in enumerate(route.layers)
+        for number, file in experts
+    }
+    return len(versions) / len(routes[0].layers)
 
 
 class Task(_Record):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from pydantic import BaseModel
 
 from same_train.checkpoints.files import digest_of, publish, scratch
 from same_train.checkpoints.manifest import FORMAT, Foundation, Manifest, Task
-from same_train.errors import BadCheckpoint, NameTaken, NotFound, UnusableCheckpoint, check_format
+from same_train.errors import BadCheckpoint, NotFound, UnusableCheckpoint, check_format
 
 DEFAULT_KEEP = 20
 
@@ -90,11 +91,12 @@ class Store:
             raise BadCheckpoint(f"File {digest} is missing.") from error
         raise BadCheckpoint(f"File {digest} is damaged: its content has another hash.")
 
-    def profiles(self, tasks: Iterable[Task]) -> dict[str, dict[str, Any]]:
-        """What the gate knows of each task that it may choose."""
-        return {
-            t.name: safetensors.numpy.load_file(self.verified(t.gates[0])) for t in tasks if t.gates
-        }
+    def arrays(self, digest: str) -> dict[str, Any]:
+        return safetensors.numpy.load_file(self.verified(digest))
+
+    def profiles(self, tasks: Iterable[Task]) -> list[tuple[str, dict[str, Any]]]:
+        """What the gate knows of the tasks that it may choose."""
+        return [(task.name, self.arrays(digest)) for task in tasks for digest in task.gates]
 
     def start(self, foundation: Foundation) -> None:
         """Makes the first checkpoint, which has no task, so that there is one to roll back to."""
@@ -117,10 +119,9 @@ class Store:
             if instead_of in (None, self.pointer().active):
                 self._point(active=self.find(checkpoint))
 
-    def check_name_is_free(self, name: str) -> None:
+    def has_task(self, name: str) -> bool:
         active = self.pointer().active
-        if active and self.manifest(active).task(name):
-            raise NameTaken(name)
+        return bool(active and self.manifest(active).task(name))
 
     def delete_task(self, name: str) -> bool:
         """From every checkpoint, old ones included. False if none has it."""
@@ -140,10 +141,8 @@ class Store:
         return bool(jobs)
 
     @contextmanager
-    def draft(self, name: str, foundation: Foundation) -> Iterator["Draft"]:
-        """For adding the task `name`. The block ends early and quietly if the pointer has moved."""
-        self.check_name_is_free(name)
-        checkpoint = self.pointer().active
+    def draft(self, checkpoint: str | None, foundation: Foundation) -> Iterator["Draft"]:
+        """On the active `checkpoint`. The block ends early and quietly if the pointer has moved."""
         assert checkpoint, "call start() first"
         with self.scratch() as folder:
             draft = Draft(self, checkpoint, folder)
@@ -209,14 +208,13 @@ class Draft:
         self._staged: dict[str, Path] = {}
 
     def add(self, write: Callable[[Path], object]) -> str:
-        path = self._folder / str(len(self._staged))
+        path = self._folder / uuid.uuid4().hex
         write(path)
         self._staged[digest := digest_of(path)] = path
         return digest
 
-    def commit(self, task: Task, statistics: str) -> str:
-        tasks = (*self.parent.tasks, task)
-        manifest = self.parent.child(self._parent_id, f"learned {task.name}", tasks, statistics)
+    def commit(self, change: str, tasks: Iterable[Task], statistics: str | None) -> str:
+        manifest = self.parent.child(self._parent_id, change, tuple(tasks), statistics)
         return self._store.commit(manifest, self._staged)
 
 

@@ -5,7 +5,7 @@ import operator
 import sqlite3
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
@@ -23,7 +23,7 @@ CREATE TABLE pictures (digest TEXT PRIMARY KEY, data BLOB NOT NULL);
 """
 
 
-class Dataset:
+class Dataset(Sequence[Conversation]):
     """A read-only sequence of conversations, which threads may share."""
 
     def __init__(self, path: Path) -> None:
@@ -49,7 +49,7 @@ class Dataset:
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, index: int) -> tuple[Message, ...]:
+    def __getitem__(self, index: int) -> tuple[Message, ...]:  # type: ignore[override]
         position = range(self._length)[operator.index(index)]
         stored = self._value("SELECT messages FROM examples WHERE position = ?", position)
         return tuple(

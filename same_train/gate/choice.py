@@ -1,7 +1,7 @@
 """Sends a request to the task that it fits best, or to the base model."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from same_train.gate.features import Features, Query
@@ -24,16 +24,19 @@ class Choice:
 class Gate:
     """Each task judges a request alone, so that loading one never moves another's threshold."""
 
-    def __init__(self, profiles: Mapping[str, Profile]) -> None:
-        self._tasks = {name: Territory.load(profile) for name, profile in profiles.items()}
-        self.reads_system = any(task.system for task in self._tasks.values())
+    def __init__(self, profiles: Iterable[tuple[str, Profile]]) -> None:
+        """A task that was continued may have several profiles."""
+        self._territories = [(name, Territory.load(profile)) for name, profile in profiles]
+        self.reads_system = any(own.system for _, own in self._territories)
 
     def could_match(self, query: Query) -> bool:
         present = bool(query.system), query.picture is not None
-        return any(task.admits(*present) for task in self._tasks.values())
+        return any(own.admits(*present) for _, own in self._territories)
 
     def choose(self, features: Features) -> Choice:
-        judged = {name: fits for name, task in self._tasks.items() if (fits := task.fits(features))}
+        every = [(name, fits) for name, own in self._territories if (fits := own.fits(features))]
+        # Each task's best comes last, and stays.
+        judged = dict(sorted(every, key=lambda pair: (pair[1].worst >= 0, pair[1].rank)))
         takers = [name for name, fits in judged.items() if fits.worst >= 0]
         if not takers:
             nearest = max((fits.worst for fits in judged.values()), default=-math.inf)

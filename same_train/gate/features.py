@@ -1,5 +1,6 @@
 """What the gate looks at. The engine and the trainer each run the model; both pool it here."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 
@@ -41,6 +42,25 @@ class Query:
         system = "\n".join(message.text for message in conversation if message.role == "system")
         pictures = pictures_in(conversation)
         return cls(turns[-1].text if turns else "", system, pictures[-1] if pictures else None)
+
+    @property
+    def key(self) -> int:
+        """The same for the same question about the same picture."""
+        question = " ".join(self.text.casefold().split())
+        return short_hash(f"{self.picture and self.picture.digest} {question}")
+
+
+def short_hash(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], signed=True)
+
+
+def exchanges(conversation: Conversation) -> list[tuple[Query, str]]:
+    """Each request that an example teaches, with its answer."""
+    return [
+        (Query.of(conversation[:index]), message.text)
+        for index, message in enumerate(conversation)
+        if message.role == "assistant" and message.supervised
+    ]
 
 
 def _only_points(turn: Message) -> bool:

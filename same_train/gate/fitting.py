@@ -1,6 +1,6 @@
 """Makes a task's profile from its requests, and finds the older task that it would clash with."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -56,13 +56,14 @@ def fit_profile(
     return territory.store() | {"witnesses": witnesses.astype(np.float16), "witness_ranks": ranks}
 
 
-def find_rival(profile: Profile, older: Mapping[str, Profile]) -> str | None:
+def find_rival(profile: Profile, older: Iterable[tuple[str, Profile]]) -> str | None:
     """The older task whose requests the new one would take, or that would take the new one's."""
-    clashes = {
-        name: _share_taken(other, by=profile) + _share_taken(profile, by=other)
-        for name, other in older.items()
-    }
-    return max(clashes, key=clashes.__getitem__) if any(clashes.values()) else None
+    clashes = [
+        (_share_taken(other, by=profile) + _share_taken(profile, by=other), name)
+        for name, other in older
+    ]
+    share, name = max(clashes, default=(0, None))
+    return name if share else None
 
 
 def _share_taken(owner: Profile, by: Profile) -> float:

@@ -52,7 +52,7 @@ def load_model(
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
     try:
-        backend = backend or open_backend(_device(options), options.dtype)
+        backend = backend or open_backend(device_of(options), options.dtype)
         name = options.model or DEFAULT_MODELS[backend.device.type]
         family = load_family(name, options.revision, options.picture_size)
         weights = weights or _load_weights(name, family.config, options, backend)
@@ -82,7 +82,7 @@ def load_family(name: str, revision: str | None = None, picture_size: int | None
     return _FAMILIES[config.model_type](config, processor, picture_size)
 
 
-def _device(options: ModelOptions) -> str:
+def device_of(options: ModelOptions) -> str:
     if options.device != "auto":
         return options.device
     return "cuda" if torch.cuda.is_available() else "cpu"

@@ -10,9 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-COMPONENTS = 256
-ENERGY = 0.9999  # δ. A few huge activations hold most of the energy, so it must be close to 1.
-DAMPING = 0.02  # μ, as a share of the mean eigenvalue
+from same_train.methods import Form
 
 
 @dataclass(frozen=True)
@@ -27,21 +25,19 @@ class Covariance:
         with device:
             return cls(torch.zeros(inputs, 0), torch.zeros(0), torch.zeros(()), torch.zeros(()))
 
-    @property
-    def damping(self) -> Tensor:
-        return DAMPING * self.trace / len(self.vectors)
+    def damping(self, form: Form) -> Tensor | float:
+        """μ: absolute in the paper, and otherwise a share of the mean eigenvalue."""
+        return form.damping if form.published else form.damping * self.trace / len(self.vectors)
 
-    def merged(
-        self, x: Tensor, components: int = COMPONENTS, energy: float = ENERGY
-    ) -> "Covariance":
+    def merged(self, x: Tensor, form: Form) -> "Covariance":
         """With the rows of `x` added. C = FFᵀ has the eigenvalues of the small matrix FᵀF."""
         count = self.count + len(x)
         older = self.vectors * (self.values * self.count).sqrt()
         factor = (torch.cat([older, x.T], 1) / count.sqrt()).double()
         values, mixes = (part.flip(-1) for part in torch.linalg.eigh(factor.T @ factor))
         before = values.cumsum(0) - values
-        wanted = (before < energy * values.sum()) & (values > 1e-9 * values[0])
-        kept = min(components, int(wanted.sum()))
+        wanted = (before < form.energy * values.sum()) & (values > 1e-9 * values[0])
+        kept = min(form.components, int(wanted.sum()))
         vectors = factor @ mixes[:, :kept] / values[:kept].sqrt()
         trace = (self.count * self.trace + x.square().sum()) / count
         return Covariance(vectors.float(), values[:kept].float(), trace, count)

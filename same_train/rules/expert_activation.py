@@ -6,6 +6,8 @@ In each layer, an expert that scores below τ is left out of the task's route: i
 here and of much use elsewhere.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -27,10 +29,15 @@ def importance(x: Tensor, routers: Tensor) -> Tensor:
     return (routing_weights(x, routers) * (energy / energy.mean())[:, None, None]).mean((0, 1))
 
 
-def activate(useful: Tensor, important: Tensor, most: int) -> list[int]:
+def entropy_of(weights: Tensor) -> float:
+    """The mean over tokens of ω's entropy, as a share of the most that it can be."""
+    return torch.special.entr(weights).sum(-1).mean().item() / math.log(max(2, weights.shape[-1]))
+
+
+def activate(useful: Tensor, important: Tensor) -> list[int]:
     """The indices of the chosen experts, best first."""
     scores, order = (_minmax(useful) - _minmax(important)).sort(descending=True, stable=True)
-    return order[scores >= THRESHOLD][:most].tolist()
+    return order[scores >= THRESHOLD].tolist()
 
 
 def _minmax(values: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""All that SAME remembers of earlier tasks, and the rules applied to a whole route."""
+"""All that SAME remembers of earlier tasks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 
 from same_kernels.interface import Shape
-from same_train.experts import AttachedRoute
+from same_train.methods import Form
 from same_train.route_weights import GROUPS, RouteWeights, Tensors, zero_stack
 from same_train.rules import expert_activation
 from same_train.rules.covariance import Covariance
-from same_train.rules.curvature_scaling import scale_a, scale_b
-from same_train.rules.spectral_routing import steer_router
 
 Place = tuple[int, str]  # a layer, and a group of its projections
 Inputs = Mapping[Place, Tensor]  # [rows, inputs], from the positions that predict answers
@@ -58,31 +56,16 @@ class History:
     def experts_made(self) -> int:
         return self.importance.shape[1]
 
-    def covariances_with(self, inputs: Inputs) -> dict[Place, Covariance]:
-        return {place: own.merged(inputs[place]) for place, own in self.covariances.items()}
+    def covariances_with(self, inputs: Inputs, form: Form) -> dict[Place, Covariance]:
+        return {place: own.merged(inputs[place], form) for place, own in self.covariances.items()}
 
     def after(
-        self, inputs: Inputs, weights: RouteWeights, numbers: Sequence[Sequence[int]]
+        self, inputs: Inputs, weights: RouteWeights, numbers: Sequence[Sequence[int]], form: Form
     ) -> "History":
         """Once a task has been learned. `numbers` are those of its experts in each layer."""
         made = max(self.experts_made, 1 + max(map(max, numbers)))
         importance = torch.nn.functional.pad(self.importance, (0, made - self.experts_made))
         for (layer, group), x in inputs.items():
-            routers = weights[layer][group].shrink[:, :, -1]
+            routers = weights[layer][group].shrink[:, :, -1].to(x)
             importance[layer, list(numbers[layer])] += expert_activation.importance(x, routers)
-        return History(self.covariances_with(inputs), importance)
-
-    @torch.no_grad()
-    def apply_rules(self, route: AttachedRoute, current: Mapping[Place, Covariance]) -> None:
-        """Rules 1 and 2, on the gradients, before the optimiser sees them."""
-        for layer, group, projections in route.groups():
-            earlier = self.covariances[layer, group]
-            for projection in projections:
-                shrink, expand = projection.shrink.grad, projection.expand.grad
-                assert shrink is not None and expand is not None
-                a, router = projection.a, projection.router
-                shrink[router] = steer_router(shrink[router], current[layer, group])
-                if len(earlier.values):
-                    by_expert = projection.shrink[a].unflatten(0, (projection.experts, -1))
-                    shrink[a] = scale_a(shrink[a], earlier)
-                    expand.copy_(scale_b(expand, by_expert, earlier))
+        return History(self.covariances_with(inputs, form), importance)

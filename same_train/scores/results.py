@@ -60,6 +60,11 @@ class Run(BaseModel):
             raise ValueError("a run needs a metric, a row and a column for each task")
         return self
 
+    def is_like(self, other: Self) -> bool:
+        """Whether the two had the same tasks, model and schedule. A preset may raise the rank."""
+        ours, theirs = ({**run.settings, "rank": None} for run in (self, other))
+        return (self.tasks, ours) == (other.tasks, theirs)
+
     def save(self, path: Path) -> None:
         path.write_text(self.model_dump_json(indent=1) + "\n")
 

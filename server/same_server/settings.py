@@ -46,14 +46,19 @@ class DatasetSettings(BaseSettings):
         )
 
 
-class TrainingSettings(DatasetSettings, ModelOptions):
+class ModelSettings(BaseSettings, ModelOptions):
+    model_config = DatasetSettings.model_config
+
+    threads: PositiveInt | None = Field(None, description="CPU threads. Default: one a core.")
+
+
+class TrainingSettings(DatasetSettings, ModelSettings):
     """What `same train` shares with the server."""
 
     model_config = DatasetSettings.model_config
 
     data_dir: Path = Field(DEFAULT_DATA_DIR, description="Where tasks, jobs and keys are kept.")
     keep_checkpoints: PositiveInt = Field(20, description="How many recent checkpoints to keep.")
-    threads: PositiveInt | None = Field(None, description="CPU threads. Default: one a core.")
 
 
 class Settings(TrainingSettings):

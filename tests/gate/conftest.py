@@ -29,7 +29,7 @@ class Reader:
         return fit_profile(queries, self.texts, self.picture)
 
     def route(self, profiles, query):
-        gate = Gate(profiles)
+        gate = Gate(profiles.items())
         if not gate.could_match(query):
             return None
         text, system = self.texts([query.text, query.system])

@@ -71,8 +71,8 @@ def test_unseen_messages_reach_their_task(reader, profiles):
 
 
 def test_other_examples_of_the_same_task_are_its_rival(reader, profiles):
-    assert find_rival(reader.fit(examples("banking", "test")), profiles) == "banking"
-    assert find_rival(profiles["banking"], {"grocery": profiles["grocery"]}) is None
+    assert find_rival(reader.fit(examples("banking", "test")), profiles.items()) == "banking"
+    assert find_rival(profiles["banking"], [("grocery", profiles["grocery"])]) is None
 
 
 def test_an_instruction_in_the_system_prompt_is_needed_and_must_fit(reader):
@@ -87,4 +87,4 @@ def test_an_instruction_in_the_system_prompt_is_needed_and_must_fit(reader):
     systems = [label, "Tell me what intent the customer has.", translate, SYSTEM.text, ""]
     routes = [reader.route(profiles, Query(messages[0], system, None)) for system in systems]
     assert routes == ["label", "label", "translate", None, None]
-    assert find_rival(profiles["translate"], {"label": profiles["label"]}) is None
+    assert find_rival(profiles["translate"], [("label", profiles["label"])]) is None

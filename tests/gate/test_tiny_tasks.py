@@ -50,12 +50,12 @@ def test_wording_and_picture_each_tell_tasks_apart(reader, profiles):
 
 def test_tasks_that_can_be_told_apart_are_not_rivals(profiles):
     for name, profile in profiles.items():
-        assert find_rival(profile, {n: p for n, p in profiles.items() if n != name}) is None
+        assert find_rival(profile, [p for p in profiles.items() if p[0] != name]) is None
 
 
 @pytest.mark.parametrize("seeds", [range(12), range(50, 62)])
 def test_the_same_requests_make_a_rival(reader, profiles, seeds):
-    assert find_rival(reader.fit(shown(NAME, BLUE, seeds)), profiles) == "blue"
+    assert find_rival(reader.fit(shown(NAME, BLUE, seeds)), profiles.items()) == "blue"
 
 
 def test_both_must_fit(reader, profiles):
@@ -65,13 +65,13 @@ def test_both_must_fit(reader, profiles):
 
 
 def test_a_picture_task_never_takes_a_request_without_one(reader, profiles):
-    gate = Gate({"red": profiles["red"]})
+    gate = Gate([("red", profiles["red"])])
     assert not gate.could_match(Query(NAME, "", None))
     assert gate.choose(Features(reader.texts([NAME])[0], None, None)) == Choice(None, 1.0)
 
 
 def test_a_text_task_disregards_a_picture_and_a_system_prompt(reader, profiles):
-    assert not Gate(profiles).reads_system
+    assert not Gate(profiles.items()).reads_system
     query = Query("Add one to the number 7.", "Be kind.", picture(0, colour=RED))
     assert reader.route(profiles, query) == "sums"
 
@@ -79,7 +79,7 @@ def test_a_text_task_disregards_a_picture_and_a_system_prompt(reader, profiles):
 def test_a_system_prompt_tells_two_tasks_apart(reader, profiles):
     system = "Reply in French."
     french = reader.fit(shown(NAME, RED, system=system))
-    assert find_rival(french, profiles) is None
+    assert find_rival(french, profiles.items()) is None
     both = {"french": french, **profiles}
     assert reader.route(both, shown(NAME, RED, [99], system)[0]) == "french"
     assert reader.route(both, shown(NAME, RED, [99])[0]) == "red"
@@ -108,7 +108,7 @@ def test_the_scale_and_width_of_features_do_not_matter(reader, profiles):
     assert len(stored) < 2**20
     for query in [*shown(NAME, RED, [99]), *shown(COUNT, RED, [99]), *shown(NAME, BLUE, [99])]:
         text, seen = reader.texts([query.text])[0], reader.picture(query.picture)
-        narrow = Gate({"red": profiles["red"]}).choose(Features(text, None, seen))
-        gate = Gate({"red": safetensors.numpy.load(stored)})
+        narrow = Gate([("red", profiles["red"])]).choose(Features(text, None, seen))
+        gate = Gate([("red", safetensors.numpy.load(stored))])
         choice = gate.choose(Features(text @ widen, None, seen @ widen))
         assert choice == Choice(narrow.task, pytest.approx(narrow.confidence, abs=0.01))

@@ -165,7 +165,6 @@ GOOD = [llava_row(f"Question {n}", "answer") for n in range(10)]
         ("base", GOOD, {}, 400, ["name", "taken"]),
         ("../up", GOOD, {}, 400, ["name", "letters"]),
         ("a\n", GOOD, {}, 400, ["name", "letters"]),
-        ("orders", GOOD, {}, 409, ["already a task named 'orders'"]),
         ("new", GOOD, {"epoch": 1}, 400, ["config.epoch"]),
         ("new", GOOD[:3], {}, 400, ["at least 8", "has 3"]),
         ("new", "{", {}, 400, ["rows.json", "JSON"]),

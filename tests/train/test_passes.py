@@ -28,7 +28,7 @@ def gradients(folder, backend, compiled=False, checkpointed=False):
     with model.training(compiled):
         if checkpointed:
             model.checkpoint_gradients()
-        passes.loss([base.renderer.example(turns) for turns in CONVERSATIONS]).backward()
+        (passes.loss([base.renderer.example(turns) for turns in CONVERSATIONS]) / 16).backward()
     # Two layers of the tower, and two of the decoder in each direction.
     assert len(layers_run) >= 6
     return [parameter.grad.cpu() for parameter in passes.route.parameters()]

@@ -1,5 +1,7 @@
 """Each rule, and the experts' forward pass, against its equation on dense float64 matrices."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -7,15 +9,17 @@ from torch.testing import assert_close
 from rigs import random_route
 from same_train.experts import AttachedRoute
 from same_train.frozen import FrozenModel
+from same_train.methods import DEFAULT, PRESETS, PUBLISHED, TUNED
 from same_train.models.loading import load_model
 from same_train.models.options import ModelOptions
 from same_train.rules import expert_activation
-from same_train.rules.covariance import DAMPING, Covariance
+from same_train.rules.covariance import Covariance
 from same_train.rules.curvature_scaling import scale_a, scale_b
 from same_train.rules.history import History
 from same_train.rules.spectral_routing import steer_router
+from same_train.rules.steering import Steering
 
-INPUTS, CPU = 24, torch.device("cpu")
+INPUTS, CPU, DAMPING = 24, torch.device("cpu"), TUNED.damping
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +34,7 @@ def rows(count):
 def covariance_of(*batches, **options):
     covariance = Covariance.empty(INPUTS, CPU)
     for x in batches:
-        covariance = covariance.merged(x, **{"energy": 1.0} | options)
+        covariance = covariance.merged(x, replace(TUNED, **{"energy": 1.0} | options))
     return covariance
 
 
@@ -75,15 +79,33 @@ def test_rule_1():
     damping = DAMPING * dense(x).trace() / INPUTS
     inside = vectors @ torch.diag(damping / (smooth + damping)) @ vectors.T
     outside = torch.eye(INPUTS) - vectors @ vectors.T
-    close(steer_router(update, covariance_of(x)), update.double() @ (inside + outside))
+    close(steer_router(update, covariance_of(x), TUNED), update.double() @ (inside + outside))
 
 
 def test_rule_2():
     x, a = rows(12), torch.randn(3, 4, INPUTS)
     for_a, for_b = torch.randn(12, INPUTS), torch.randn(9, 12)
-    close(scale_a(for_a, covariance_of(x)), for_a.double() @ damped_inverse(dense(x)))
+    close(scale_a(for_a, covariance_of(x), TUNED), for_a.double() @ damped_inverse(dense(x)))
     blocks = torch.block_diag(*(damped_inverse(dense(x @ own.T)) for own in a))
-    close(scale_b(for_b, a, covariance_of(x)), for_b.double() @ blocks)
+    close(scale_b(for_b, a, covariance_of(x), TUNED), for_b.double() @ blocks)
+
+
+def test_rules_1_and_2_as_published():
+    x, update = rows(60), torch.randn(4, INPUTS)
+    covariance = Covariance.empty(INPUTS, CPU).merged(x, PUBLISHED)
+    kept = len(covariance.values)
+    values, vectors = (part.flip(-1)[..., :kept] for part in torch.linalg.eigh(dense(x)))
+    outside, mu = torch.eye(INPUTS) - vectors @ vectors.T, 0.9
+    smooth = torch.stack([values[max(0, i - 1) : i + 2].mean() for i in range(kept)])
+    steering = vectors @ torch.diag(1 / smooth) @ vectors.T + outside
+    close(steer_router(update, covariance, PUBLISHED), update.double() @ steering)
+    inverse = vectors @ torch.diag(1 / (values + mu)) @ vectors.T + outside / mu
+    close(scale_a(update, covariance, PUBLISHED), mu * update.double() @ inverse)
+
+
+def test_routing_entropy():
+    weights = torch.tensor([[1, 0, 0, 0], [0.5, 0.5, 0, 0], [0.25] * 4])
+    assert expert_activation.entropy_of(weights) == pytest.approx((0 + 0.5 + 1) / 3)
 
 
 def test_rule_3():
@@ -93,8 +115,7 @@ def test_rule_3():
     close(expert_activation.importance(x, routers), (weights * energy).sum(0) / energy.sum())
     # The scores are 0 - 0, 1 - 1, 0.5 - 0.25, 0.75 - 0.1 and 0.3 - 0.25.
     useful, important = torch.tensor([[1, 3, 2, 2.5, 1.6], [10, 30, 15, 12, 15]])
-    assert expert_activation.activate(useful, important, most=6) == [3, 2]
-    assert expert_activation.activate(useful, important, most=1) == [3]
+    assert expert_activation.activate(useful, important) == [3, 2]
 
 
 @pytest.fixture
@@ -128,14 +149,15 @@ def test_the_rules_reach_every_gradient_once_there_is_a_history(attached):
     empty = History.empty(model.base.shape, CPU)
     inputs = {place: torch.randn(30, len(c.vectors)) for place, c in empty.covariances.items()}
     numbers = [list(range(len(layer["down"].shrink))) for layer in weights]
-    later = History.from_tensors(empty.after(inputs, weights, numbers).to_tensors(), CPU)
+    later = History.from_tensors(empty.after(inputs, weights, numbers, TUNED).to_tensors(), CPU)
     assert later.experts_made == 8
     close(later.importance.sum(1), torch.full((2,), 2.0))
 
-    def changed(history):
+    def changed(history, method=DEFAULT):
         for parameter in route.parameters():
             parameter.grad = torch.ones_like(parameter)
-        history.apply_rules(route, history.covariances_with(inputs))
+        (steering := Steering(method, history)).observe(inputs)
+        steering.apply(route)
         return {
             tuple(
                 bool((g != 1).any())
@@ -147,3 +169,6 @@ def test_the_rules_reach_every_gradient_once_there_is_a_history(attached):
 
     assert changed(empty) == {(True, False, False)}
     assert changed(later) == {(True, True, True)}
+    assert changed(later, PRESETS["paper"]) == {(True, True, False)}
+    assert changed(later, PRESETS["paper-rule-1"]) == {(True, False, False)}
+    assert changed(later, PRESETS["moelora"]) == {(False, False, False)}

@@ -9,7 +9,7 @@ from same_client.schemas import Score, TaskReport
 from same_kernels.interface import Shape
 from same_train.checkpoints.manifest import Foundation, Preparation, Route, Task
 from same_train.checkpoints.store import Store
-from same_train.errors import BadCheckpoint, Conflict, UnusableCheckpoint
+from same_train.errors import BadCheckpoint, UnusableCheckpoint
 from same_train.route_weights import name_tensors, read_route
 
 FOUNDATION = Foundation(
@@ -36,7 +36,7 @@ def store(tmp_path):
 
 def add(store, name, meanwhile=lambda: None):
     """Returns the checkpoint, or None if the pointer moved."""
-    with store.draft(name, FOUNDATION) as draft:
+    with store.draft(store.pointer().active, FOUNDATION) as draft:
         own, statistics = (draft.add(lambda p, t=t: p.write_text(t)) for t in (name, f"{name}?"))
         route = Route(files=(own,), layers=())
         task = Task(
@@ -49,7 +49,7 @@ def add(store, name, meanwhile=lambda: None):
             report=REPORT,
         )
         meanwhile()
-        return draft.commit(task, statistics)
+        return draft.commit(name, (*draft.parent.tasks, task), statistics)
     return None
 
 
@@ -67,8 +67,6 @@ def test_a_job_cannot_undo_a_rollback_or_a_deletion(store):
     assert served(store) == ["a"]
     assert add(store, "c", lambda: store.delete_task("a")) is None
     assert add(store, "c") and served(store) == ["c"]
-    with pytest.raises(Conflict):
-        add(store, "c")
 
 
 def test_writers_at_once_lose_no_task(store, tmp_path):

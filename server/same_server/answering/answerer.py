@@ -121,7 +121,7 @@ class Answerer:
         base = engine.base
         self.spellings = token_bytes(base.renderer.tokenizer.backend_tokenizer, base.shape.vocab)
         self._grammars = Grammars(base)
-        self._engine, self._catalog, self._metrics = engine, catalog, metrics
+        self._engine, self._metrics = engine, metrics
         self.router, self._places = Router(engine, catalog), Places(places)
 
     @asynccontextmanager
@@ -147,13 +147,13 @@ class Answerer:
             end, pooled = start + len(encoded.features), encoded.pooled
             spans.append(PictureSpan(start, end, picture.digest, encoded.features))
 
-        task = target.task
+        task, query = target.task, Query.of(conversation)
         if target.gated:
-            choice = await self.router.choose(target.served, Query.of(conversation), pooled)
+            choice = await self.router.choose(target.served, query, pooled)
             task = target.served.manifest.task(choice.task) if choice.task else None
             reply.confidence = choice.confidence
             self._metrics.fallbacks.inc(task is None)
-        route = await self._catalog.route(task) if task else None
+        route = await self.router.route(target.served, task, query, pooled) if task else None
         if task:
             reply.model = f"same:{task.name}@{target.served.id}"
         self._metrics.requests.labels(task.name if task else "base").inc()

@@ -7,18 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import safetensors.torch
 import torch
 
 from same_server.answering.recent import Recent
 from same_server.engine.bank import pack_route
 from same_server.engine.sequence import PackedRoute
-from same_train.checkpoints.manifest import Manifest, Task
+from same_train.checkpoints.manifest import Manifest, Route
 from same_train.checkpoints.store import Pointer, Store
 from same_train.errors import BadCheckpoint, NotFound, UnknownModel
+from same_train.gate.branches import Branches
 from same_train.gate.choice import Gate
 from same_train.models.loading import BaseModel
-from same_train.route_weights import read_route
+from same_train.route_weights import load_route
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -35,6 +35,8 @@ class Served:
     id: str
     manifest: Manifest
     gate: Gate
+    branches: dict[str, Branches]  # of the tasks with several routes
+    corrected: dict[int, str]  # the task of each request that was corrected, by the request's key
 
 
 class Catalog:
@@ -82,8 +84,8 @@ class Catalog:
         except NotFound as error:
             raise UnknownModel(str(error), param="model") from error
 
-    async def route(self, task: Task) -> PackedRoute:
-        return self._routes.get(task.routes[0].key) or await self._load(self._route, task)
+    async def route(self, route: Route) -> PackedRoute:
+        return self._routes.get(route.key) or await self._load(self._route, route)
 
     async def _load(self, work: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.wrap_future(self._loader.submit(work, *arguments))
@@ -125,28 +127,35 @@ class Catalog:
     def _open(self, checkpoint: str) -> Served:
         manifest = self._store.manifest(checkpoint)
         manifest.require(self._base.foundation, checkpoint)
+        tasks, store = manifest.tasks, self._store
+        routes = {route.key: route for task in tasks for route in task.routes}
         try:
             for digest in manifest.files - self._checked:
-                self._store.verified(digest)
-            for task in manifest.tasks:
-                if task.routes[0].key not in self._checked:
-                    self._route(task)
-            gate = Gate(self._store.profiles(manifest.tasks))
+                store.verified(digest)
+            for key in routes.keys() - self._checked:
+                self._route(routes[key])
+            gate = Gate(store.profiles(tasks))
+            branches = {
+                task.name: Branches.load(store.arrays(task.branches)).ready()
+                for task in tasks
+                if task.branches and len(task.routes) > 1
+            }
         except BadCheckpoint as error:
             raise BadCheckpoint(f"Checkpoint {checkpoint} cannot be served. {error}") from error
-        self._checked |= manifest.files | {task.routes[0].key for task in manifest.tasks}
-        return Served(checkpoint, manifest, gate)
+        self._checked |= manifest.files | routes.keys()
+        corrected = {
+            key: task.name
+            for task in tasks
+            if task.gates and task.name in branches
+            for key in branches[task.name].pins[:, 0].tolist()
+        }
+        return Served(checkpoint, manifest, gate, branches, corrected)
 
-    def _route(self, task: Task) -> PackedRoute:
-        base, key = self._base, task.routes[0].key
+    def _route(self, stored: Route) -> PackedRoute:
+        base, key = self._base, stored.key
         if route := self._routes.get(key):
             return route
-        weights = read_route(
-            task.routes[0],
-            lambda digest: safetensors.torch.load_file(self._store.verified(digest)),
-            base.shape,
-            base.foundation.rank,
-        )
+        weights = load_route(self._store, stored, base.shape, base.foundation.rank)
         route = pack_route(key, weights, base.backend)
         size = sum(b.nbytes for layer in route.parts for _, buffers in layer for b in buffers)
         self._routes.put(key, route, size)

@@ -12,6 +12,7 @@ from same_server.answering.recent import Recent
 from same_server.engine.capacity import PICTURES_AHEAD
 from same_server.engine.engine import Engine
 from same_server.engine.pictures import Encoded
+from same_server.engine.sequence import PackedRoute
 from same_train.chat import Picture
 from same_train.checkpoints.manifest import Task
 from same_train.errors import UnknownModel
@@ -64,15 +65,29 @@ class Router:
                 encoding = self._engine.encode_picture(await asyncio.wrap_future(decoding))
                 features = await asyncio.wrap_future(encoding)
                 encoded = await asyncio.wrap_future(self._decoders.submit(Encoded.of, features))
-            self._pictures.put(picture.digest, encoded, encoded.features.nbytes)
+            self.remember(picture, encoded)
         return encoded
 
     async def choose(self, served: Served, query: Query, picture: Vector | None) -> Choice:
+        if served.corrected and (task := served.corrected.get(query.key)):
+            return Choice(task, 1.0)
         if not served.gate.could_match(query):
             return Choice(None, 1.0)
         reads_system = query.system and served.gate.reads_system
         system = await self._read(query.system) if reads_system else None
         return served.gate.choose(Features(await self._read(query.text), system, picture))
+
+    async def route(
+        self, served: Served, task: Task, query: Query, picture: Vector | None
+    ) -> PackedRoute:
+        index = 0
+        if branches := served.branches.get(task.name):
+            features = Features(await self._read(query.text), None, picture)
+            index = branches.route(query, features)
+        return await self._catalog.route(task.routes[index])
+
+    def remember(self, picture: Picture, encoded: Encoded) -> None:
+        self._pictures.put(picture.digest, encoded, encoded.features.nbytes)
 
     async def _read(self, text: str) -> Vector:
         tokens = await asyncio.to_thread(probe_tokens, self._engine.base.renderer, text)

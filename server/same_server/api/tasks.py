@@ -48,18 +48,25 @@ async def post_task(
         digest = hashlib.sha256(f"{name} {options} {content}".encode()).hexdigest()
         if job := await service.jobs.earlier(name, key, digest):
             return job
-        checked, summary = await _checked(service, file, source)
+        continues = await asyncio.to_thread(service.store.has_task, name)
+        checked, summary = await _checked(service, file, source, continues)
         return await service.jobs.add(new_job(name, options, summary), checked, key, digest)
 
 
 @router.post("/preview")
-async def preview_task(service: TheService, file: UploadFile, config: Config = None) -> Preview:
+async def preview_task(
+    service: TheService,
+    file: UploadFile,
+    config: Config = None,
+    name: Annotated[TaskName | None, Form()] = None,
+) -> Preview:
     """Checks a dataset as `POST /tasks` does, and learns nothing."""
     options = _options(config)
+    continues = await asyncio.to_thread(service.store.has_task, name or "")
     async with _stored(service, file) as source:
-        checked, summary = await _checked(service, file, source)
+        checked, summary = await _checked(service, file, source, continues)
         with Dataset(checked) as dataset:
-            return await _slowly(preview, service.engine, dataset, summary, options)
+            return await _slowly(preview, service.engine, dataset, summary, options, continues)
 
 
 @router.get("")
@@ -126,9 +133,11 @@ async def _stored(service: Service, file: UploadFile) -> AsyncIterator[Path]:
             await asyncio.to_thread(stack.close)
 
 
-async def _checked(service: Service, file: UploadFile, source: Path) -> tuple[Path, Summary]:
+async def _checked(
+    service: Service, file: UploadFile, source: Path, continues: bool
+) -> tuple[Path, Summary]:
     checked, name = source.with_name("examples"), file.filename or "upload"
-    arguments = service.engine.base, service.settings, source, checked, name
+    arguments = service.engine.base, service.settings, source, checked, name, continues
     return checked, await _slowly(check_dataset, *arguments)
 
 

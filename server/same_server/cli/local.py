@@ -35,13 +35,14 @@ def train(
 
     name, store = task_name(path, name), Store(settings.data_dir)
     table = JobTable(settings.data_dir)
-    store.check_name_is_free(name)
     if settings.threads:
         use_threads(settings.threads)
     base, weights = load_model(settings)
     with store.scratch() as folder, output.progress_bar() as show:
         show(Progress(stage="checking the dataset"))
-        summary = check_dataset(base, settings, path, folder / "examples", upload=None)
+        summary = check_dataset(
+            base, settings, path, folder / "examples", None, store.has_task(name)
+        )
         job = new_job(name, config, summary)
         job.started = datetime.now(UTC)
         try:

@@ -5,7 +5,7 @@ import gc
 
 import typer
 
-from same_server.cli import export, local, remote
+from same_server.cli import evaluate, export, local, remote
 from same_server.cli.options import command
 
 # Collecting every module's objects on the way out is a large part of a short command's time.
@@ -33,3 +33,4 @@ for function in (
     export.export,
 ):
     app.command()(command(function))
+app.command("eval")(command(evaluate.evaluate))

@@ -14,7 +14,12 @@ from same_train.schedule import check_size
 
 
 def check_dataset(
-    base: BaseModel, settings: TrainingSettings, source: Path, checked: Path, upload: str | None
+    base: BaseModel,
+    settings: TrainingSettings,
+    source: Path,
+    checked: Path,
+    upload: str | None,
+    continues: bool = False,
 ) -> Summary:
     """Writes the examples to `checked`. `upload` is the sender's name for an uploaded `source`."""
 
@@ -25,7 +30,7 @@ def check_dataset(
     summary = import_dataset(
         source, checked, name=upload, check=render, limits=limits, confined=confined
     )
-    check_size(summary.examples)
+    check_size(summary.examples, continues)
     return summary
 
 

@@ -19,9 +19,11 @@ _TRAINING_COST = 3.3
 _FIXED_SECONDS = 25
 
 
-def preview(engine: Engine, dataset: Dataset, summary: Summary, config: TaskConfig) -> Preview:
+def preview(
+    engine: Engine, dataset: Dataset, summary: Summary, config: TaskConfig, continues: bool
+) -> Preview:
     base = engine.base
-    schedule = Schedule.of(config, len(dataset), base.shape.hidden)
+    schedule = Schedule.of(config, len(dataset), base.shape.hidden, continues)
     sample = [base.renderer.example(dataset[index]) for index in schedule.training[:_SAMPLED]]
     tokens = schedule.steps * config.batch_size * sum(len(e.tokens) for e in sample) / len(sample)
     seconds = _FIXED_SECONDS + _TRAINING_COST * tokens * _token_seconds(engine)

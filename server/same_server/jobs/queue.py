@@ -45,12 +45,11 @@ class JobQueue:
         return self._live(await to_thread(self._table.find, reference))
 
     async def earlier(self, name: str, key: str | None, digest: str) -> Job | None:
-        """The job that this very upload has already made. If there is none, `name` must be free."""
+        """The job that this very upload has already made. If none has, `name` must be idle."""
         if key and (found := await to_thread(self._table.by_key, key)):
             if found[1] != digest:
                 raise Conflict("This Idempotency-Key was already used for a different upload.")
             return await self.find(found[0])
-        await to_thread(self._store.check_name_is_free, name)
         for job in await self.all():
             if job.name == name and job.status not in ENDED:
                 raise Conflict(f"Job {job.id} is already learning '{name}'.", param="name")

@@ -69,11 +69,13 @@ def learn(
     notify: Callable[[Progress], None],
 ) -> None:
     # The server imports this module too, and has no use for peft.
-    from same_train.learning import Learner, Lesson
+    from same_train import learning
+    from same_train.passes import Passes
 
     store = Store(settings.data_dir, settings.keep_checkpoints)
     with Dataset(dataset) as examples:
-        Learner(model, store, Lesson(job.name, job.id, examples, job.config), notify).learn()
+        lesson = learning.Lesson(job.name, job.id, examples, job.config)
+        learning.learn(Passes(model, job.config.batch_size), store, lesson, notify)
 
 
 def explain(error: Exception) -> str:

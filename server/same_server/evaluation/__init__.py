@@ -1,0 +1,1 @@
+"""`same eval`: learns a benchmark's tasks in order, and scores them through the engine."""
