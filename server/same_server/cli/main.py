@@ -2,14 +2,12 @@
 
 import atexit
 import gc
+import sys
 
 import typer
 
 from same_server.cli import evaluate, export, local, remote
 from same_server.cli.options import command
-
-# Collecting every module's objects on the way out is a large part of a short command's time.
-atexit.register(gc.freeze)
 
 app = typer.Typer(
     help="A server for vision-language models that keeps learning.",
@@ -34,3 +32,10 @@ for function in (
 ):
     app.command()(command(function))
 app.command("eval")(command(evaluate.evaluate))
+
+
+@atexit.register
+def _skip_the_last_collection() -> None:
+    """It is a large part of a short command's time. Under torch, Triton would report leaks."""
+    if "torch" not in sys.modules:
+        gc.freeze()
