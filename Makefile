@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests run on the same versions as the image.
+INSTALL := $(BIN)/pip install -q -c docker/constraints.txt
 TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
@@ -15,14 +17,14 @@ setup: .venv/ready
 
 # On Linux, pip's default torch brings gigabytes of CUDA. With no GPU, install the CPU build first:
 # from pip's own sources if they have one, otherwise from PyTorch's.
-.venv/ready: pyproject.toml
+.venv/ready: pyproject.toml docker/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 ifeq ($(shell uname)-$(HAS_GPU),Linux-)
-	$(BIN)/pip install -q '$(TORCH)+cpu' 2>/dev/null \
-		|| $(BIN)/pip install -q '$(TORCH)+cpu' --extra-index-url $(TORCH_CPU_INDEX)
+	$(INSTALL) '$(TORCH)+cpu' 2>/dev/null \
+		|| $(INSTALL) '$(TORCH)+cpu' --extra-index-url $(TORCH_CPU_INDEX)
 endif
-	$(BIN)/pip install -q -e '.[$(EXTRAS)]'
+	$(INSTALL) -e '.[$(EXTRAS)]'
 	touch $@
 
 serve: setup
