@@ -74,3 +74,7 @@ def test_git_and_a_wheel_install_the_same_working_server(source, client_alone, o
         url = f"http://127.0.0.1:{port}/"
         task = text_task(open_folder / "orders.json", "Where is order {}?", "on its way")
         assert client_alone.run("python", "-c", TEACH, url, task) == "on its way\n"
+
+        page = httpx.get(url, timeout=120)
+        assert page.content == (source / "server/same_server/console/index.html").read_bytes()
+        fetch_with_assets(page.url, set())
