@@ -33,7 +33,7 @@ with Client(sys.argv[1], "key") as client:
 @pytest.fixture(scope="module")
 def client_alone(source, tmp_path_factory):
     environment = Environment(tmp_path_factory.mktemp("client"), ["httpx", "pydantic"])
-    environment.pip("install", f"same-client @ git+{source.as_uri()}#subdirectory=clients")
+    environment.pip("install", f"git+{source.as_uri()}#subdirectory=clients")
     assert [p.parent.name for p in environment.packages.glob("same_*/__init__.py")] == [
         "same_client"
     ]
