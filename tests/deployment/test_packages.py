@@ -77,4 +77,5 @@ def test_git_and_a_wheel_install_the_same_working_server(source, client_alone, o
 
         page = httpx.get(url, timeout=120)
         assert page.content == (source / "server/same_server/console/index.html").read_bytes()
-        fetch_with_assets(page.url, set())
+        fetched = fetch_with_assets(page.url, set())
+        assert {".css", ".js"} <= {Path(asset.path).suffix for asset in fetched}
