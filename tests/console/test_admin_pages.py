@@ -98,7 +98,7 @@ def test_a_key_is_checked_kept_for_the_tab_and_forgotten(visit, server):
     expect(page.get_by_role("table", include_hidden=True)).to_have_count(0)
 
 
-def test_the_tables_show_what_the_api_says(visit, server):
+def test_history_shows_what_the_api_says_and_lets_a_checkpoint_be_tried(visit, server):
     page, active = visit(f"{server.url}/#history", server.key), server.active()
 
     def row(table, task):
@@ -113,6 +113,14 @@ def test_the_tables_show_what_the_api_says(visit, server):
     for task, shares in active["experts"].items():
         expected = [f"{shares[str(n)]:.0%}" if str(n) in shares else "" for n in numbers]
         expect(row("Experts in use", task)).to_have_text(expected)
+
+    go(page, f"Try {active['parent'][:7]}")
+    with page.expect_request(
+        lambda request: f"same@{active['parent']}" in (request.post_data or "")
+    ):
+        page.get_by_label("Message").fill("Where is order 3?")
+        press(page, "Send")
+    expect(page.get_by_role("article", name="Learned")).to_contain_text("no task fits")
 
 
 def test_a_folder_or_loose_files_are_packed_and_understood(visit, server, tmp_path):

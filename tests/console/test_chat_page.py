@@ -61,6 +61,20 @@ def test_both_sides_answer_a_picture_and_each_keeps_its_own_history(visit, serve
     expect(page.get_by_role("article")).to_have_count(0)
 
 
+def test_a_pasted_picture_can_be_removed_and_shift_enter_does_not_send(visit, server):
+    page = visit(server.url, permissions=["clipboard-write"])
+    copy = """bytes => navigator.clipboard.write([new ClipboardItem(
+        {"image/png": new Blob([Uint8Array.from(bytes)], {type: "image/png"})})])"""
+    page.get_by_label("Message").click()
+    page.evaluate(copy, list(picture(1).data))
+    page.keyboard.press("ControlOrMeta+V")
+    page.get_by_role("button", name="Remove").click()
+    page.keyboard.press("Enter")
+    page.keyboard.press("Shift+Enter")
+    expect(page.get_by_label("Message")).to_have_value("\n")
+    expect(page.get_by_role("article")).to_have_count(0)
+
+
 def test_a_refused_turn_says_why_and_does_not_spoil_the_next(visit, server):
     page = visit(server.url)
     attach(page, "notes.txt", b"words", "text/plain")
@@ -85,6 +99,9 @@ def test_stopping_keeps_what_came_and_hangs_up(visit, relay):
     part = answered(page)[1]
     assert part and part != "on its way" and "on its way".startswith(part)
     eventually(lambda: not relay.open_answers)
+    ask(page, "And order 4?")
+    page.keyboard.press("Escape")
+    expect(page.get_by_text("Stopped.", exact=True)).to_have_count(4)
 
 
 def test_the_server_goes_away_in_mid_answer_and_comes_back(visit, relay):

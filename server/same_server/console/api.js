@@ -36,7 +36,8 @@ async function json(path, options) {
   return (await send(path, options)).json().catch(failing(UNREACHABLE));
 }
 
-export const get = (path, key) => json(path, { key, signal: AbortSignal.timeout(READ_MILLISECONDS) });
+export const get = (path, key) =>
+  json(path, { key, signal: AbortSignal.timeout(READ_MILLISECONDS) });
 export const post = (path) => json(path, { method: "POST" });
 export const remove = (path) => json(path, { method: "DELETE" });
 

@@ -53,14 +53,16 @@ const drawnFrom = new WeakMap();
 /**
  * Draws `node` anew only if `inputs` changed, so that polling disturbs no click or selection.
  * Focus goes back to the element with the same id, or else stays within `node`.
+ * Returns whether it drew.
  */
 export function redraw(node, inputs, draw) {
   const signature = JSON.stringify(inputs);
-  if (drawnFrom.get(node) === signature) return;
+  if (drawnFrom.get(node) === signature) return false;
   drawnFrom.set(node, signature);
   const focused = node.contains(document.activeElement) && document.activeElement;
   fill(node, draw());
   if (focused) focus(byId(focused.id) ?? node);
+  return true;
 }
 
 export function focus(node) {

@@ -46,7 +46,10 @@ export function onDrop(zone, take) {
 export function onPick(opener, input, take) {
   opener.addEventListener("click", () => input.click());
   input.addEventListener("change", () => {
-    const picked = [...input.files].map((file) => ({ path: file.webkitRelativePath || file.name, file }));
+    const picked = [...input.files].map((file) => ({
+      path: file.webkitRelativePath || file.name,
+      file,
+    }));
     input.value = ""; // so that the same file can be picked again
     take(picked);
   });

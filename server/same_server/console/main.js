@@ -11,7 +11,11 @@ import { askForKey, lock } from "./unlock.js";
 
 const ADMIN_ONLY = "Tasks and checkpoints are opened by the server's admin key.";
 const PAGES = {
-  chat: { draw: drawChat, needs: "models", locked: "This server asks for its chat key or its admin key." },
+  chat: {
+    draw: drawChat,
+    needs: "models",
+    locked: "This server asks for its chat key or its admin key.",
+  },
   tasks: { draw: drawTasks, needs: "checkpoints", locked: ADMIN_ONLY },
   history: { draw: drawHistory, needs: "checkpoints", locked: ADMIN_ONLY },
 };
@@ -31,7 +35,10 @@ function draw() {
   for (const link of byId("top").querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
   }
-  setText(byId("serving"), active ? `${count(active.tasks.length, "task")} · ${shortId(active.id)}` : "");
+  setText(
+    byId("serving"),
+    active ? `${count(active.tasks.length, "task")} · ${shortId(active.id)}` : "",
+  );
   setText(byId("lock"), isUnlocked() ? "Lock" : "Unlock");
   setText(byId("trouble"), state.trouble && `${state.trouble} The console keeps trying.`);
   setText(byId("locked-reason"), page.locked);

@@ -13,12 +13,16 @@ const changed = () => changes.dispatchEvent(new Event("change"));
 export const isOpen = (job) => job.status === "queued" || job.status === "running";
 export const activeCheckpoint = () => state.checkpoints?.find((checkpoint) => checkpoint.active);
 
-let latestRefresh = 0;
+let refreshing = Promise.resolve();
 let checkpointsReadFor;
 
+/** One at a time, so that an older answer never replaces a newer one. */
+export function refresh({ quietly = false } = {}) {
+  return (refreshing = refreshing.then(() => readAll(quietly)));
+}
+
 /** With `quietly`, it skips what was refused, since the server logs each refusal. */
-export async function refresh({ quietly = false } = {}) {
-  const own = ++latestRefresh;
+async function readAll(quietly) {
   const next = { ...state, trouble: "" };
   const note = (error) => (next.trouble ||= error.message);
   async function read(list, path) {
@@ -31,12 +35,15 @@ export async function refresh({ quietly = false } = {}) {
     }
   }
 
-  await Promise.all([get("health").catch(note), read("models", "v1/models"), read("jobs", "tasks")]);
+  await Promise.all([
+    get("health").catch(note),
+    read("models", "v1/models"),
+    read("jobs", "tasks"),
+  ]);
   // A long history is costly to list, and changes only with the models or a job's status.
   const sign = JSON.stringify([next.models, next.jobs?.map((job) => [job.id, job.status])]);
   if (!next.jobs) next.checkpoints = next.jobs;
   else if (!quietly || sign !== checkpointsReadFor) await read("checkpoints", "checkpoints");
-  if (own !== latestRefresh) return;
   checkpointsReadFor = next.trouble ? null : sign;
   Object.assign(state, next);
   changed();

@@ -2,7 +2,7 @@
 
 import { get, storeKey } from "./api.js";
 import { byId } from "./dom.js";
-import { refresh, state } from "./state.js";
+import { refresh } from "./state.js";
 
 const dialog = byId("key-dialog");
 
@@ -17,7 +17,8 @@ async function opens(path, key) {
 
 /** Where chat needs no key, it admits any, which proves nothing. */
 const isAccepted = async (key) =>
-  (await opens("tasks", key)) || ((await opens("v1/models", key)) && !(await opens("v1/models", "")));
+  (await opens("tasks", key)) ||
+  ((await opens("v1/models", key)) && !(await opens("v1/models", "")));
 
 byId("key-form").addEventListener("submit", async (event) => {
   event.preventDefault();
@@ -26,8 +27,6 @@ byId("key-form").addEventListener("submit", async (event) => {
   try {
     if (!(await isAccepted(key))) throw new Error("The server does not accept that key.");
     storeKey(key);
-    // Unknown rather than refused, so that a poll which overtakes this refresh reads them too.
-    for (const list of ["models", "jobs", "checkpoints"]) state[list] ??= undefined;
     await refresh();
     dialog.close();
   } catch (error) {

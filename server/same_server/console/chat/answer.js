@@ -10,7 +10,9 @@ function origin(asked, { model, gate_confidence: confidence }) {
   if (asked === "same:base") return [];
   const [task, checkpoint] = model.slice("same:".length).split("@");
   return [
-    task === "base" ? el("span.tag", {}, "no task fits") : el("span.tag.good", { title: model }, task),
+    task === "base"
+      ? el("span.tag", {}, "no task fits")
+      : el("span.tag.good", { title: model }, task),
     checkpoint && el("code.quiet", { title: "Checkpoint" }, shortId(checkpoint)),
     confidence === null
       ? el("span.quiet.end", {}, "asked by name")
@@ -33,7 +35,13 @@ export class Answer {
   constructor(title, model, messages, onChange) {
     Object.assign(this, { model, messages, onChange });
     const header = el("header", {}, el("h2", {}, title), this.#origin);
-    this.node = el("article.answer.card", { "aria-label": title }, header, this.#body, this.#ending);
+    this.node = el(
+      "article.answer.card",
+      { "aria-label": title },
+      header,
+      this.#body,
+      this.#ending,
+    );
   }
 
   get text() {

@@ -20,7 +20,10 @@ const stop = () => answers().forEach((answer) => answer.stop());
 function messagesFor(turn, side) {
   const earlier = turns.slice(0, turns.indexOf(turn)).filter((own) => own.answers[side].isUsable);
   return [
-    ...earlier.flatMap((own) => [own.question, { role: "assistant", content: own.answers[side].text }]),
+    ...earlier.flatMap((own) => [
+      own.question,
+      { role: "assistant", content: own.answers[side].text },
+    ]),
     turn.question,
   ];
 }
@@ -36,10 +39,24 @@ function ask() {
   turn.answers = [
     ["Base model", "same:base"],
     ["Learned", chosenModel],
-  ].map(([title, model], side) => new Answer(title, model, () => messagesFor(turn, side), drawControls));
+  ].map(
+    ([title, model], side) => new Answer(title, model, () => messagesFor(turn, side), drawControls),
+  );
   turns.push(turn);
-  const question = el("div.question", {}, pictures.map(thumbnail), text !== "" && el("p", { dir: "auto" }, text));
-  byId("turns").append(el("li", {}, question, turn.answers.map((answer) => answer.node)));
+  const question = el(
+    "div.question",
+    {},
+    pictures.map(thumbnail),
+    text !== "" && el("p", { dir: "auto" }, text),
+  );
+  byId("turns").append(
+    el(
+      "li",
+      {},
+      question,
+      turn.answers.map((answer) => answer.node),
+    ),
+  );
   transcript.scrollTop = 0; // its end, as it is laid out from the bottom
   Promise.all(turn.answers.map((answer) => answer.run())).then(() =>
     announce(turn.answers.map((answer) => answer.node.innerText).join("\n")),
@@ -62,7 +79,9 @@ export function drawChat() {
   const served = state.models.map(({ id }) => id).filter((id) => id !== "same:base");
   if (!served.includes(chosenModel) && !chosenModel.includes("@")) chosenModel = "same";
   const models = [...new Set([...served, chosenModel])];
-  redraw(byId("model"), models, () => models.map((value) => el("option", { value }, modelLabel(value))));
+  redraw(byId("model"), models, () =>
+    models.map((value) => el("option", { value }, modelLabel(value))),
+  );
   if (byId("model").value !== chosenModel) byId("model").value = chosenModel;
   byId("chat-untaught").hidden = served.length > 1;
 }

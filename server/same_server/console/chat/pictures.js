@@ -22,7 +22,12 @@ function show(pictures) {
       show(attached.filter((other) => other !== picture));
       byId("message").focus();
     };
-    return el("li", {}, thumbnail(picture), button("", "×", detach, { "aria-label": `Remove ${picture.name}` }));
+    return el(
+      "li",
+      {},
+      thumbnail(picture),
+      button("", "×", detach, { "aria-label": `Remove ${picture.name}` }),
+    );
   };
   fill(byId("attached"), attached.map(item));
 }
@@ -54,5 +59,6 @@ onPick(byId("attach"), byId("picture-files"), attach);
 onDrop(byId("chat"), attach);
 byId("message").addEventListener("paste", ({ clipboardData }) => {
   // Office programs copy text together with a picture of it.
-  if (!clipboardData.types.includes("text/plain")) attach([...clipboardData.files].map((file) => ({ file })));
+  if (!clipboardData.types.includes("text/plain"))
+    attach([...clipboardData.files].map((file) => ({ file })));
 });

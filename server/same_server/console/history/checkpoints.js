@@ -32,19 +32,28 @@ function item(checkpoint, verb) {
   const actions = active
     ? el("span.tag.good", {}, "Serving")
     : [
-        el("a.button.plain", { href: `#chat/same@${id}`, "aria-label": `Try ${shortId(id)} in the chat` }, "Try"),
-        button("", verb, () => confirmServing(checkpoint, verb), { "aria-label": `${verb} to ${shortId(id)}` }),
+        el(
+          "a.button.plain",
+          { href: `#chat/same@${id}`, "aria-label": `Try ${shortId(id)} in the chat` },
+          "Try",
+        ),
+        button("", verb, () => confirmServing(checkpoint, verb), {
+          "aria-label": `${verb} to ${shortId(id)}`,
+        }),
       ];
-  const details = [el("code", {}, id), ` · ${count(tasks.length, "task")} · ${moment(created)}`];
+  const details = [el("code", { title: id }, shortId(id)), ` · ${count(tasks.length, "task")}`];
   return el(
-    "li.spread",
+    "li",
     { "aria-current": active && "true" },
-    el("div", {}, el("strong", {}, capitalised(change)), el("p.quiet", {}, details)),
+    el("strong", {}, capitalised(change)),
+    el("p.quiet", {}, details, el("br"), moment(created)),
     el("div.row", {}, actions),
   );
 }
 
 export function checkpointList() {
   const activeAt = state.checkpoints.indexOf(activeCheckpoint());
-  return state.checkpoints.map((own, at) => item(own, at < activeAt ? "Roll back" : "Switch")).reverse();
+  return state.checkpoints
+    .map((own, at) => item(own, at < activeAt ? "Roll back" : "Switch"))
+    .reverse();
 }

@@ -17,7 +17,11 @@ export function heatMap(label, tasks, columns, { dense = false } = {}) {
     el(
       "tr",
       {},
-      el("th", { scope: "row" }, el("a.clipped", { href: `#tasks/${task}`, title: task, tabindex: -1 }, task)),
+      el(
+        "th",
+        { scope: "row" },
+        el("a.clipped", { href: `#tasks/${task}`, title: task, tabindex: -1 }, task),
+      ),
       columns.map(({ share }) => cell(share(task))),
     );
   return el(
@@ -26,7 +30,11 @@ export function heatMap(label, tasks, columns, { dense = false } = {}) {
     el(
       dense ? "table.dense" : "table",
       { "aria-label": label },
-      el("thead", {}, el("tr", {}, el("th", { scope: "col" }, el("span.unseen", {}, "Task")), head)),
+      el(
+        "thead",
+        {},
+        el("tr", {}, el("th", { scope: "col" }, el("span.unseen", {}, "Task")), head),
+      ),
       el("tbody", {}, tasks.map(row)),
     ),
   );

@@ -14,7 +14,9 @@ export function lossCurve(losses, steps, done = steps) {
   if (losses.length < 2) return null;
   const top = ceiling(Math.max(...losses, 0.001));
   const end = steps ? (100 * done) / steps : 100;
-  const points = losses.map((value, at) => `${(end * at) / (losses.length - 1)},${100 - (100 * value) / top}`).join(" ");
+  const points = losses
+    .map((value, at) => `${(end * at) / (losses.length - 1)},${100 - (100 * value) / top}`)
+    .join(" ");
   const label = `Training loss, from ${loss(losses[0])} to ${loss(losses.at(-1))}`;
   const tick = (value) => el("span", {}, Number(value.toPrecision(2)));
   return el(
@@ -29,6 +31,11 @@ export function lossCurve(losses, steps, done = steps) {
       svg("polygon", { points: `0,100 ${points} ${end},100` }),
       svg("polyline", { points }),
     ),
-    el("div.x", {}, el("span", {}, "Training loss"), steps && el("span", {}, `step ${number(steps)}`)),
+    el(
+      "div.x",
+      {},
+      el("span", {}, "Training loss"),
+      steps && el("span", {}, `step ${number(steps)}`),
+    ),
   );
 }

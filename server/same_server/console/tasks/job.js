@@ -15,7 +15,9 @@ export const statusTag = (status) => el(`span.tag${TONES[status] ?? ""}`, {}, ca
 function confirmCancelling(job) {
   const question = {
     title: `Cancel the job for ${job.name}?`,
-    body: ["Its progress is lost, and what is served does not change. It can be run again from the start."],
+    body: [
+      "Its progress is lost, and what is served does not change. It can be run again from the start.",
+    ],
     yes: "Cancel the job",
     no: "Let it run",
     danger: true,
@@ -26,7 +28,11 @@ function confirmCancelling(job) {
   });
 }
 
-const retry = (job) => post(`tasks/${job.id}/retry`).then(() => refresh(), (error) => toast(error.message));
+const retry = (job) =>
+  post(`tasks/${job.id}/retry`).then(
+    () => refresh(),
+    (error) => toast(error.message),
+  );
 
 export function jobCard(job) {
   const id = `action:${job.id}`;
@@ -61,6 +67,9 @@ function progressOf({ stage, done, total, loss: latest, losses, seconds_left: le
 }
 
 export function drawProgress({ id, status, progress }) {
-  const waiting = status === "queued" ? "Waiting for its turn. Jobs run one at a time." : "Starting.";
-  redraw(byId(`progress:${id}`), progress, () => (progress ? progressOf(progress) : el("p", {}, waiting)));
+  const waiting =
+    status === "queued" ? "Waiting for its turn. Jobs run one at a time." : "Starting.";
+  redraw(byId(`progress:${id}`), progress, () =>
+    progress ? progressOf(progress) : el("p", {}, waiting),
+  );
 }

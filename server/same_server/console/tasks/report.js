@@ -5,9 +5,15 @@ import { count, duration, loss, number, percent, some } from "../format.js";
 import { lossCurve } from "./curve.js";
 
 const change = (before, after) => [el("span.before", {}, `${before} → `), after];
-const matchChange = (before, after) => change(percent(before.exact_match), percent(after.exact_match));
+const matchChange = (before, after) =>
+  change(percent(before.exact_match), percent(after.exact_match));
 
-function continuation({ served_for: servedFor, superseded, earlier_before: before, earlier_after: after }) {
+function continuation({
+  served_for: servedFor,
+  superseded,
+  earlier_before: before,
+  earlier_after: after,
+}) {
   return el(
     "p",
     {},
@@ -20,15 +26,24 @@ function continuation({ served_for: servedFor, superseded, earlier_before: befor
 function effects(older) {
   const changed = older.filter(({ before, after }) => before.exact_match !== after.exact_match);
   const described = changed.map(
-    ({ task, before, after }) => `${task} from ${percent(before.exact_match)} to ${percent(after.exact_match)}`,
+    ({ task, before, after }) =>
+      `${task} from ${percent(before.exact_match)} to ${percent(after.exact_match)}`,
   );
   const checked = count(older.length, "older task");
-  return el("p", {}, changed.length ? `Of ${checked}, these changed: ${some(described)}.` : `No change in exact match on ${checked}.`);
+  return el(
+    "p",
+    {},
+    changed.length
+      ? `Of ${checked}, these changed: ${some(described)}.`
+      : `No change in exact match on ${checked}.`,
+  );
 }
 
 export function reportOf(report) {
   const { before, after, held_out: heldOut, routing_entropy: entropy, bank_experts: bank } = report;
-  const scoredOn = heldOut ? count(heldOut, "held-out example") : "the posted examples, as none were held out";
+  const scoredOn = heldOut
+    ? count(heldOut, "held-out example")
+    : "the posted examples, as none were held out";
   return [
     facts(
       ["Exact match", matchChange(before, after)],

@@ -27,9 +27,17 @@ function confirmDeletion({ name, jobs }) {
 }
 
 function standing({ name, score, isKept }) {
-  if (score) return ["Served as ", el("code", {}, `same:${name}`), `, with ${percent(score.exact_match)} exact match.`];
+  if (score)
+    return [
+      "Served as ",
+      el("code", {}, `same:${name}`),
+      `, with ${percent(score.exact_match)} exact match.`,
+    ];
   if (!isKept) return "It is served once a job succeeds.";
-  return ["The active checkpoint does not have it. ", el("a", { href: "#history" }, "Another one does.")];
+  return [
+    "The active checkpoint does not have it. ",
+    el("a", { href: "#history" }, "Another one does."),
+  ];
 }
 
 function page(task) {
@@ -46,7 +54,13 @@ function page(task) {
 }
 
 export function drawTask(name, task) {
-  const missing = () => el("div.empty", {}, el("h1", {}, "No such task"), el("p", {}, `There is no task called ${name}.`));
+  const missing = () =>
+    el(
+      "div.empty",
+      {},
+      el("h1", {}, "No such task"),
+      el("p", {}, `There is no task called ${name}.`),
+    );
   // Progress is drawn apart, so that it does not replace a button under the pointer.
   const steady = task && { ...task, jobs: task.jobs.map((job) => ({ ...job, progress: null })) };
   redraw(byId("task"), [name, steady], () => (task ? page(task) : missing()));

@@ -1,6 +1,6 @@
 // The list of tasks, beside one of them or the form that teaches a new one.
 
-import { byId, el, redraw } from "../dom.js";
+import { byId, el, focus, redraw } from "../dom.js";
 import { percent } from "../format.js";
 import { activeCheckpoint, isOpen, state } from "../state.js";
 import { statusTag } from "./job.js";
@@ -18,7 +18,12 @@ function allTasks() {
   const jobs = Map.groupBy(newestFirst, (job) => job.name);
   return [...new Set([...jobs.keys(), ...kept])]
     .sort((a, b) => a.localeCompare(b, "en", { numeric: true }))
-    .map((name) => ({ name, jobs: jobs.get(name) ?? [], score: scores.get(name), isKept: kept.has(name) }));
+    .map((name) => ({
+      name,
+      jobs: jobs.get(name) ?? [],
+      score: scores.get(name),
+      isKept: kept.has(name),
+    }));
 }
 
 function standing({ jobs, score, isKept }) {
@@ -39,12 +44,20 @@ function drawList(tasks, chosen) {
     return el("li", {}, el("a", link, el("span.clipped", { title: name }, name), standing(task)));
   };
   redraw(byId("task-list"), [inputs, sought], () =>
-    shown.length ? shown.map(item) : el("li.quiet", {}, sought ? "No task has that name." : "No tasks yet."),
+    shown.length
+      ? shown.map(item)
+      : el("li.quiet", {}, sought ? "No task has that name." : "No tasks yet."),
   );
-  for (const link of byId("tasks").querySelectorAll("nav a")) {
+  for (const link of byId("task-nav").querySelectorAll("a")) {
     link.ariaCurrent = link.hash === (chosen ? `#tasks/${chosen}` : "#tasks") ? "page" : null;
   }
 }
+
+// Or the keyboard would have to pass every other task to reach the chosen one.
+byId("task-nav").addEventListener(
+  "click",
+  ({ target }) => target.closest("a") && focus(byId("task-pane")),
+);
 
 export function drawTasks(chosen) {
   const tasks = allTasks();
@@ -52,6 +65,10 @@ export function drawTasks(chosen) {
   drawList(tasks, chosen);
   byId("task").hidden = !chosen;
   byId("teach").hidden = Boolean(chosen);
-  if (chosen) drawTask(chosen, tasks.find(({ name }) => name === chosen));
+  if (chosen)
+    drawTask(
+      chosen,
+      tasks.find(({ name }) => name === chosen),
+    );
   else drawTeach();
 }

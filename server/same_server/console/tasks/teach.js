@@ -35,12 +35,16 @@ export function drawTeach() {
   nameField.setCustomValidity(fault);
   nameField.ariaInvalid = Boolean(fault);
   setText(byId("name-hint"), fault || hint);
+  byId("name-hint").classList.toggle("notable", isContinuing());
   setText(byId("start"), isContinuing() ? "Continue the task" : "Start learning");
   setText(byId("dataset-name"), dataset?.label ?? INVITATION);
-  redraw(byId("task-names"), servedNames(), () => servedNames().map((value) => el("option", { value })));
+  redraw(byId("task-names"), servedNames(), () =>
+    servedNames().map((value) => el("option", { value })),
+  );
   byId("start").ariaDisabled = !dataset || Boolean(work?.isPosting);
   byId("dataset-hint").hidden = Boolean(dataset);
-  byId("teach-fields").hidden = !dataset && !work && !name && !byId("teach-fields").matches(":focus-within");
+  byId("teach-fields").hidden =
+    !dataset && !work && !name && !byId("teach-fields").matches(":focus-within");
   byId("upload").hidden = !work;
   preview.ariaBusy = Boolean(work);
 }
@@ -79,7 +83,8 @@ function send(path, signal, headers) {
   if (nameField.validity.valid) fields.set("name", nameField.value);
   fields.set("config", config());
   fields.set("file", dataset.file);
-  const onProgress = (share) => (share < 1 ? showStage("Uploading", share) : showStage("Checking every row"));
+  const onProgress = (share) =>
+    share < 1 ? showStage("Uploading", share) : showStage("Checking every row");
   onProgress(0);
   return upload(path, fields, { signal, headers, onProgress });
 }
@@ -99,8 +104,12 @@ function take(found) {
   dataset = idempotencyKey = null;
   fill(preview);
   attempt(async (signal) => {
-    dataset = await datasetOf(found, { signal, onProgress: (share) => showStage("Packing", share) });
-    if (!nameField.value || nameField.value === suggestedName) nameField.value = suggestedName = dataset.name;
+    dataset = await datasetOf(found, {
+      signal,
+      onProgress: (share) => showStage("Packing", share),
+    });
+    if (!nameField.value || nameField.value === suggestedName)
+      nameField.value = suggestedName = dataset.name;
     drawTeach();
     nameField.focus();
     await check(signal);

@@ -15,7 +15,8 @@ async function crc32(file) {
   while (true) {
     const { done, value } = await reader.read();
     if (done) return ~crc;
-    for (let at = 0; at < value.length; at++) crc = (crc >>> 8) ^ CRC_OF_BYTE[(crc ^ value[at]) & 255];
+    for (let at = 0; at < value.length; at++)
+      crc = (crc >>> 8) ^ CRC_OF_BYTE[(crc ^ value[at]) & 255];
   }
 }
 
@@ -26,9 +27,14 @@ const u32 = (...values) => values.flatMap((value) => u16(value, value >>> 16));
 /** `entries` are { path, file }. */
 export async function zip(entries, { signal, onProgress }) {
   const names = entries.map(({ path }) => new TextEncoder().encode(path));
-  const bytes = entries.reduce((sum, { file }, at) => sum + file.size + 76 + 2 * names[at].length, 0);
+  const bytes = entries.reduce(
+    (sum, { file }, at) => sum + file.size + 76 + 2 * names[at].length,
+    0,
+  );
   if (entries.length > MOST_ENTRIES || bytes > MOST_BYTES) {
-    throw new Error("The console packs up to 4 GB and 65,534 files. Drop a zip of these, or use `same learn`.");
+    throw new Error(
+      "The console packs up to 4 GB and 65,534 files. Drop a zip of these, or use `same learn`.",
+    );
   }
   const [body, directory] = [[], []];
   let offset = 0;
@@ -40,13 +46,24 @@ export async function zip(entries, { signal, onProgress }) {
     ];
     signal.throwIfAborted();
     const header = Uint8Array.from([...u32(0x04034b50), ...described, ...names[at]]);
-    const listing = [...u32(0x02014b50), ...u16(VERSION), ...described, ...u16(0, 0, 0), ...u32(0, offset)];
+    const listing = [
+      ...u32(0x02014b50),
+      ...u16(VERSION),
+      ...described,
+      ...u16(0, 0, 0),
+      ...u32(0, offset),
+    ];
     body.push(header, file);
     directory.push(Uint8Array.from([...listing, ...names[at]]));
     offset += header.length + file.size;
     onProgress(offset / bytes);
   }
   const listed = new Blob(directory);
-  const end = [...u32(0x06054b50), ...u16(0, 0, entries.length, entries.length), ...u32(listed.size, offset), ...u16(0)];
+  const end = [
+    ...u32(0x06054b50),
+    ...u16(0, 0, entries.length, entries.length),
+    ...u32(listed.size, offset),
+    ...u16(0),
+  ];
   return new Blob([...body, listed, Uint8Array.from(end)]);
 }
