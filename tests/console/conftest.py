@@ -52,6 +52,8 @@ def visit(browser):
         page.on("pageerror", faults.append)
         page.on("request", watch_request)
         page.on("console", watch_log)
+        # Playwright catches file pickers only some time after it has a listener for them.
+        page.on("filechooser", lambda chooser: None)
         prepare(page)
         page.goto(url)
         if key:

@@ -229,7 +229,22 @@ def test_a_hundred_tasks_with_long_names_fit_a_phone(visit, server):
     assert_fits()
 
 
+def teach_by_keyboard(page, file, config):
+    tab_to(page, page.get_by_role("button", name="Choose files"))
+    with page.expect_file_chooser() as chooser:
+        page.keyboard.press("Enter")
+    chooser.value.set_files(file)
+    expect(fact(page, "Examples")).to_have_text(str(len(json.loads(file.read_text()))))
+    tab_to(page, page.get_by_text("Options"))
+    page.keyboard.press("Enter")
+    for option, value in config.items():
+        tab_to(page, page.locator(f"[name={option}]"))
+        page.keyboard.type(str(value))
+    page.keyboard.press("Enter")
+
+
 def test_a_tasks_whole_life_by_keyboard_alone(visit, new_server, tmp_path):
+    question = "Is shop {} open?"
     with new_server(api_key="chat-key") as server:
         page = visit(server.url)
         key_in(page, "button", "Enter the key")
@@ -239,17 +254,7 @@ def test_a_tasks_whole_life_by_keyboard_alone(visit, new_server, tmp_path):
         key_in(page, "button", "Enter the key")
         page.keyboard.type(f"{server.key}\n")
 
-        tab_to(page, page.get_by_role("button", name="Choose files"))
-        with page.expect_file_chooser() as chooser:
-            page.keyboard.press("Enter")
-        chooser.value.set_files(text_task(tmp_path / "hours.json", "Is shop {} open?", "till six"))
-        expect(fact(page, "Examples")).to_have_text("24")
-        tab_to(page, page.get_by_text("Options"))
-        page.keyboard.press("Enter")
-        for value in QUICK.values():
-            page.keyboard.press("Tab")
-            page.keyboard.type(str(value))
-        page.keyboard.press("Enter")
+        teach_by_keyboard(page, text_task(tmp_path / "hours.json", question, "till six"), QUICK)
 
         # The trainer takes seconds to start, and this takes far less.
         key_in(page, "button", "Cancel")
@@ -262,19 +267,28 @@ def test_a_tasks_whole_life_by_keyboard_alone(visit, new_server, tmp_path):
         assert job["config"].items() >= QUICK.items()
         score = job["report"]["after"]["exact_match"]
         expect(fact(page, "Exact match")).to_have_text(f"0% → {score:.0%}")
+        expect(page.get_by_role("img", name="Training loss")).to_be_visible()
+
+        key_in(page, "button", "Teach it more")
+        correction = text_task(tmp_path / "fix.json", question, "no", rows=1)
+        teach_by_keyboard(page, correction, {"learning_rate": QUICK["learning_rate"]})
+        expect(page.get_by_role("article")).to_have_count(2)
+        assert server.ended("hours")["status"] == "succeeded", server.job("hours")
+        expect(page.get_by_role("article").first).to_contain_text("It continued the task")
+        expect(page.get_by_role("article").first).to_contain_text("none were held out")
 
         key_in(page, "link", "Ask it")
         tab_to(page, page.get_by_label("Message"))
-        page.keyboard.type("Is shop 3 open?\n")
-        expect(page.get_by_role("article", name="Learned")).to_contain_text("till six")
+        page.keyboard.type("Is shop 0 open?\n")
+        expect(page.get_by_role("article", name="Learned").locator(".text")).to_have_text("no")
 
-        parent = server.active()["parent"]
+        earlier = server.job("orders")["checkpoint"]
         key_in(page, "link", "History")
-        key_in(page, "button", f"Roll back to {parent[:7]}")
+        key_in(page, "button", f"Roll back to {earlier[:7]}")
         expect(page.get_by_role("alertdialog")).to_contain_text("No longer served: hours.")
         key_in(page, "button", re.compile("^Roll back$"))
-        expect(page.get_by_role("status")).to_have_text(f"Now serving {parent[:7]}.")
-        assert server.active()["id"] == parent
+        expect(page.get_by_role("status")).to_have_text(f"Now serving {earlier[:7]}.")
+        assert server.active()["id"] == earlier
 
         key_in(page, "link", "Tasks")
         key_in(page, "link", "hours Not served")

@@ -6,7 +6,7 @@ import { loss, number } from "../format.js";
 /** The nearest round number above `value`, whose half is round too. */
 function ceiling(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
-  return [1, 2, 3, 4, 6, 8, 10].map((times) => times * unit).find((top) => top >= value);
+  return [1, 1.2, 1.6, 2, 3, 4, 6, 8, 10].map((times) => times * unit).find((top) => top >= value);
 }
 
 /** `losses` are spread evenly over the first `done` of `steps`. */

@@ -130,6 +130,7 @@ function reset() {
   dataset = work = idempotencyKey = null;
   suggestedName = byId("teach-error").textContent = "";
   form.reset();
+  byId("options").open = false;
   fill(preview);
   byId("choose-files").focus();
   drawTeach();
