@@ -2,17 +2,25 @@
 
 import logging
 import socket
-import sys
 import tempfile
+from contextlib import ExitStack
+from pathlib import Path
 from types import FrameType
+from typing import TYPE_CHECKING
 
 import uvicorn
 from filelock import FileLock, Timeout
 
+from same_server.cluster.connection import connected
 from same_server.logs import configure_logs
 from same_server.settings import Settings
 from same_train.checkpoints.store import Store
 from same_train.errors import Conflict, InvalidInput
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+    from same_server.service import Service
 
 logger = logging.getLogger(__name__)
 
@@ -24,17 +32,11 @@ def serve(settings: Settings) -> None:
         only_server = FileLock(settings.data_dir / "server.lock").acquire(timeout=0)
     except Timeout:
         raise Conflict(f"Another server is already using {settings.data_dir}.") from None
-    with only_server, _bind(settings) as listener, store.scratch() as folder:
+    with only_server, _bind(settings) as listener, store.scratch() as folder, ExitStack() as stack:
         logger.info("Loading the model. The first start also downloads it and compiles kernels.")
-        # Imported late, so that a taken port or data directory is reported at once.
-        from same_server.api.app import create_app
-        from same_server.service import Service
-
-        service = Service(settings)
+        service, app = _assemble(settings, folder, stack)
         # Uploads are spooled to the data directory's disk, since /tmp may be memory.
         tempfile.tempdir = str(folder)
-        # The engine gives up the interpreter at every kernel. By default it could wait 5 ms for it.
-        sys.setswitchinterval(1e-4)
 
         class Server(uvicorn.Server):
             async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -49,7 +51,7 @@ def serve(settings: Settings) -> None:
                 service.closing = True
 
         config = uvicorn.Config(
-            create_app(service),
+            app,
             log_config=None,
             access_log=False,
             lifespan="on",
@@ -57,6 +59,24 @@ def serve(settings: Settings) -> None:
             timeout_graceful_shutdown=settings.drain_seconds,
         )
         Server(config).run([listener])
+
+
+def _assemble(settings: Settings, scratch: Path, stack: ExitStack) -> tuple["Service", "FastAPI"]:
+    """It imports late, so that a taken port or data directory is reported at once."""
+    if settings.processes:
+        settings = stack.enter_context(connected(settings))
+    from same_server.api.app import create_app
+    from same_server.host import ModelHost
+    from same_server.service import Service
+
+    if not settings.processes:
+        service = Service(ModelHost(settings))
+        return service, create_app(service)
+    from same_server.cluster.deployment import deployed
+
+    replicas = stack.enter_context(deployed(settings, scratch))
+    service = Service(replicas)
+    return service, create_app(service, replicas.relay)
 
 
 def _bind(settings: Settings) -> socket.socket:

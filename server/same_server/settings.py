@@ -61,7 +61,33 @@ class TrainingSettings(DatasetSettings, ModelSettings):
     keep_checkpoints: PositiveInt = Field(20, description="How many recent checkpoints to keep.")
 
 
-class Settings(TrainingSettings):
+class ClusterSettings(TrainingSettings):
+    ray_address: str | None = Field(
+        None, description="A Ray cluster to join, as HOST:PORT or auto. Default: start a local one."
+    )
+
+    @property
+    def processes(self) -> int:
+        """How many hold the model under Ray. With 0, Ray is not used."""
+        return 1 if self.ray_address else 0
+
+
+class TeamSettings(ClusterSettings):
+    """Those of `same train`."""
+
+    workers: PositiveInt | None = Field(
+        None, description="Processes that share each batch, under Ray Train. Default: no Ray."
+    )
+
+    @property
+    def processes(self) -> int:
+        return self.workers or super().processes
+
+
+class Settings(ClusterSettings):
+    replicas: PositiveInt | None = Field(
+        None, description="Engines, one a GPU, under Ray Serve. Default: one, with no Ray."
+    )
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="The port to listen on.")
     admin_key: str | None = Field(
@@ -96,3 +122,7 @@ class Settings(TrainingSettings):
     fetch_private_hosts: str = Field(
         "", description="Comma-separated private hosts that picture URLs may name."
     )
+
+    @property
+    def processes(self) -> int:
+        return self.replicas or super().processes

@@ -12,6 +12,7 @@ from live import QUICK, text_task
 from same_client import TaskConfig
 from same_server.api.app import create_app
 from same_server.api.errors import describe
+from same_server.host import ModelHost
 from same_server.jobs.intake import as_succeeded, check_dataset, new_job
 from same_server.jobs.process import Trainer
 from same_server.jobs.trainer import explain
@@ -30,10 +31,10 @@ def settings(models, tmp_path):
 
 
 def test_when_the_engine_dies_health_fails_and_requests_get_an_error(settings):
-    service = Service(settings)
+    service = Service(ModelHost(settings))
     with TestClient(create_app(service), base_url="http://localhost") as http:
         assert http.get("/health").status_code == 200
-        service.engine.scheduler.schedule = lambda: 1 / 0
+        service.host.engine.scheduler.schedule = lambda: 1 / 0
         body = {"messages": [{"role": "user", "content": "Hello"}]}
         for _ in ("the open request", "a later one"):
             assert (

@@ -23,7 +23,6 @@ from same_train.route_weights import load_route
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-_POLL_SECONDS = 0.25
 _HOST_BYTES = {"cpu": 512 * 2**20, "cuda": 16 * 2**30}  # of packed routes
 _OLDER_CHECKPOINTS = 4
 
@@ -55,17 +54,6 @@ class Catalog:
     async def refresh(self) -> None:
         """Returns once what the store says is what new requests get."""
         await self._load(self._follow)
-
-    async def watch(self) -> None:
-        """For changes that other processes make."""
-        reported = None
-        while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            try:
-                await self.refresh()
-            except Exception as error:
-                if reported != (reported := str(error)):
-                    logger.error("Still serving checkpoint %s. %s", self.active.id, error)
 
     async def activate(self, prefix: str) -> Served:
         def check_then_point() -> Served:

@@ -14,15 +14,14 @@ router = APIRouter(prefix="/checkpoints", tags=["checkpoints"])
 @router.get("")
 async def list_checkpoints(service: TheService) -> CheckpointList:
     """Oldest first."""
-    history, active = await asyncio.to_thread(service.store.history), service.catalog.active.id
+    history, active = await asyncio.to_thread(service.store.history), service.host.active
     return CheckpointList(data=[_shown(own, m, own == active) for own, m in history.items()])
 
 
 @router.post("/{id}/activate")
 async def activate_checkpoint(service: TheService, id: str) -> Checkpoint:
     """Requests that have begun end on the route that they began with. A prefix of `id` will do."""
-    served = await service.catalog.activate(id)
-    return _shown(served.id, served.manifest, active=True)
+    return _shown(*await service.host.activate(id), active=True)
 
 
 def _shown(checkpoint: str, manifest: Manifest, active: bool) -> Checkpoint:

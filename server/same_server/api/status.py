@@ -8,7 +8,6 @@ from pydantic import BaseModel
 
 from same_server.api.guard import NEEDS_KEY
 from same_server.api.transport import TheService
-from same_train.errors import Unavailable
 
 router = APIRouter(tags=["status"])
 
@@ -20,8 +19,7 @@ class Health(BaseModel):
 @router.get("/health")
 async def health(service: TheService) -> Health:
     """200 only while the server can answer."""
-    if not service.engine.alive:
-        raise Unavailable("The engine has stopped. The server's log says why.")
+    await service.host.check_health()
     return Health()
 
 
@@ -32,4 +30,5 @@ async def health(service: TheService) -> Health:
     dependencies=NEEDS_KEY,
 )
 async def metrics(service: TheService) -> Response:
-    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    collector = await service.host.collector()
+    return Response(generate_latest(collector), media_type=CONTENT_TYPE_PLAIN_0_0_4)

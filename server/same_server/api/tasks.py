@@ -3,11 +3,10 @@
 import asyncio
 import hashlib
 import shutil
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, Form, Header, Response, UploadFile
 from pydantic import ValidationError
@@ -15,18 +14,14 @@ from pydantic import ValidationError
 from same_client.schemas import ENDED, Deleted, Job, JobList, Preview, TaskConfig, TaskName
 from same_server.api.errors import invalid
 from same_server.api.transport import STREAMS, EventStream, TheService, event
-from same_server.jobs.intake import check_dataset, new_job
-from same_server.jobs.preview import preview
+from same_server.host import slowly
+from same_server.jobs.intake import new_job
 from same_server.service import Service
 from same_train.checkpoints.files import digest_of
 from same_train.datasets.importing import Summary
-from same_train.datasets.store import Dataset
 
 router = APIRouter(prefix="/tasks", tags=["tasks"])
 
-Result = TypeVar("Result")
-
-_UPLOAD_THREADS = ThreadPoolExecutor(2, "uploads")
 _POLL_SECONDS = 0.25
 _HEARTBEAT_POLLS = 40
 
@@ -44,7 +39,7 @@ async def post_task(
     """Checks the whole dataset, then queues a job to learn it."""
     options, key = _options(config), idempotency_key or None
     async with _stored(service, file) as source:
-        content = await _slowly(digest_of, source) if key else ""
+        content = await slowly(digest_of, source) if key else ""
         digest = hashlib.sha256(f"{name} {options} {content}".encode()).hexdigest()
         if job := await service.jobs.earlier(name, key, digest):
             return job
@@ -65,8 +60,7 @@ async def preview_task(
     continues = await asyncio.to_thread(service.store.has_task, name or "")
     async with _stored(service, file) as source:
         checked, summary = await _checked(service, file, source, continues)
-        with Dataset(checked) as dataset:
-            return await _slowly(preview, service.engine, dataset, summary, options, continues)
+        return await service.host.preview(checked, summary, options, continues)
 
 
 @router.get("")
@@ -126,7 +120,7 @@ async def _stored(service: Service, file: UploadFile) -> AsyncIterator[Path]:
         try:
             source = stack.enter_context(service.store.scratch()) / "upload"
             with source.open("wb") as copy:
-                await _slowly(shutil.copyfileobj, file.file, copy)
+                await slowly(shutil.copyfileobj, file.file, copy)
             await file.close()
             yield source
         finally:
@@ -137,10 +131,4 @@ async def _checked(
     service: Service, file: UploadFile, source: Path, continues: bool
 ) -> tuple[Path, Summary]:
     checked, name = source.with_name("examples"), file.filename or "upload"
-    arguments = service.engine.base, service.settings, source, checked, name, continues
-    return checked, await _slowly(check_dataset, *arguments)
-
-
-async def _slowly(work: Callable[..., Result], *arguments: object) -> Result:
-    """On threads of their own, so that many uploads cannot take those that chat needs."""
-    return await asyncio.wrap_future(_UPLOAD_THREADS.submit(work, *arguments))
+    return checked, await service.host.check(source, checked, name, continues)

@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from same_server.api.errors import describe
+from same_server.host import ModelHost
 from same_server.service import Service
 from same_server.settings import Settings
 from same_train.errors import InvalidInput, TooLarge
@@ -28,12 +29,19 @@ async def _service(request: Request) -> Service:
     return request.app.state.service
 
 
+async def _model(request: Request) -> ModelHost:
+    return request.app.state.host
+
+
 TheService = Annotated[Service, Depends(_service)]
+# For a `ModelRoute`.
+TheModel = Annotated[ModelHost, Depends(_model)]
+Relay = Callable[[Request], Awaitable[Response]]
 
 
 class _JsonRequest(Request):
     async def json(self) -> Any:
-        body, settings = await self.body(), self.app.state.service.settings
+        body, settings = await self.body(), self.app.state.host.settings
         if len(body) < _QUICK_BYTES:
             return _parse(body, settings)
         return await asyncio.to_thread(_parse, body, settings)
@@ -53,13 +61,16 @@ def _parse(body: bytes, settings: Settings) -> Any:
     return value
 
 
-class JsonRoute(APIRoute):
-    """Reads its body as JSON whatever the Content-Type, which `curl -d` gets wrong."""
+class ModelRoute(APIRoute):
+    """Runs where the model is, so a coordinator relays it with its body unparsed."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
 
         async def handle(request: Request) -> Response:
+            if relay := request.app.state.relay:
+                return await relay(request)
+            # The body is JSON whatever the Content-Type, which `curl -d` gets wrong.
             MutableHeaders(scope=request.scope)["content-type"] = "application/json"
             return await handler(_JsonRequest(request.scope, request.receive))
 

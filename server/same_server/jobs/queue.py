@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from same_client.schemas import ENDED, Job, Progress
-from same_server.answering.catalog import Catalog
+from same_server.host import Host
 from same_server.jobs.intake import as_succeeded
-from same_server.jobs.process import Trainer, TrainerDied
+from same_server.jobs.process import TrainerDied
 from same_server.jobs.table import JobTable
 from same_server.jobs.trainer import Failure, explain
-from same_server.settings import Settings
 from same_train.checkpoints.files import publish
-from same_train.checkpoints.store import Store
 from same_train.errors import Conflict, NotFound
 
 logger = logging.getLogger(__name__)
@@ -27,13 +25,14 @@ _RETRY_SECONDS = 2
 
 
 class JobQueue:
-    def __init__(self, settings: Settings, store: Store, catalog: Catalog, trainer: Trainer):
+    def __init__(self, host: Host) -> None:
+        settings = host.settings
         self.running: Job | None = None  # its progress is kept here, not in the table
         self._table = JobTable(settings.data_dir)
         self._uploads = settings.data_dir / "uploads"
         self._uploads.mkdir(mode=0o700, exist_ok=True)
         self._keep = timedelta(hours=settings.keep_failed_hours)
-        self._store, self._catalog, self._trainer = store, catalog, trainer
+        self._store, self._host = host.store, host
         self._training: asyncio.Task[Failure | None] | None = None
         # Held for every change of a job's status.
         self._changes = asyncio.Condition()
@@ -95,7 +94,7 @@ class JobQueue:
                 raise NotFound(f"There is no job or task {reference[:100]!r}.")
             for job in jobs:
                 await to_thread(self._table.remove, job)
-        await self._catalog.refresh()
+        await self._host.refresh()
         return name
 
     async def work(self) -> None:
@@ -146,7 +145,7 @@ class JobQueue:
                 if await to_thread(as_succeeded, job, self._store):
                     return None
                 notify(Progress(stage="starting the trainer"))
-                return await self._trainer.run(job, self._upload(job), notify)
+                return await self._host.train(job, self._upload(job), notify)
             except TrainerDied as error:
                 ending = f"The trainer {error}"
                 logger.error("%s.", ending, extra={"fields": {"job": job.id}})
@@ -159,7 +158,7 @@ class JobQueue:
         async with self._changes:
             try:
                 # The swap comes first: whoever sees that the job succeeded can use its task.
-                await self._catalog.refresh()
+                await self._host.refresh()
             except Exception:
                 logger.exception("The new checkpoint could not be served.")
             try:

@@ -15,13 +15,13 @@ from same_server.api.openai.request import ChatRequest
 from same_server.api.transport import (
     STREAMS,
     EventStream,
-    JsonRoute,
-    TheService,
+    ModelRoute,
+    TheModel,
     event,
     until_hangup,
 )
 
-router = APIRouter(prefix="/v1", tags=["OpenAI"], route_class=JsonRoute)
+router = APIRouter(prefix="/v1", tags=["OpenAI"], route_class=ModelRoute)
 
 
 class Alternative(BaseModel):
@@ -69,8 +69,8 @@ class Completion(BaseModel):
 
 
 @router.post("/chat/completions", response_model=Completion, responses=STREAMS)
-async def complete_chat(service: TheService, body: ChatRequest, request: Request) -> Any:
-    ask, answerer = body.ask(service.settings), service.answerer
+async def complete_chat(host: TheModel, body: ChatRequest, request: Request) -> Any:
+    ask, answerer = body.ask(host.settings), host.answerer
     writer = _Writer(body, answerer.spellings)
 
     async def plain() -> Completion:

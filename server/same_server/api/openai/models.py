@@ -5,9 +5,9 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from same_server.api.transport import TheService
+from same_server.api.transport import ModelRoute, TheModel
 
-router = APIRouter(prefix="/v1/models", tags=["OpenAI"])
+router = APIRouter(prefix="/v1/models", tags=["OpenAI"], route_class=ModelRoute)
 
 
 class Model(BaseModel):
@@ -24,14 +24,14 @@ class ModelList(BaseModel):
 
 
 @router.get("")
-async def list_models(service: TheService) -> ModelList:
-    tasks = service.catalog.active.manifest.tasks
+async def list_models(host: TheModel) -> ModelList:
+    tasks = host.catalog.active.manifest.tasks
     names = ["same", "same:base", *(f"same:{task.name}" for task in tasks)]
-    return ModelList(data=[await get_model(service, name) for name in names])
+    return ModelList(data=[await get_model(host, name) for name in names])
 
 
 @router.get("/{name:path}")
-async def get_model(service: TheService, name: str) -> Model:
-    target = await service.answerer.router.target(name)
+async def get_model(host: TheModel, name: str) -> Model:
+    target = await host.answerer.router.target(name)
     created = int(target.served.manifest.created.timestamp())
-    return Model(id=name, created=created, max_model_len=service.engine.context)
+    return Model(id=name, created=created, max_model_len=host.engine.context)

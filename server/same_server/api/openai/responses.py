@@ -16,14 +16,14 @@ from same_server.api.openai.request import ChatRequest, JsonSchema, refuse_unsup
 from same_server.api.transport import (
     STREAMS,
     EventStream,
-    JsonRoute,
-    TheService,
+    ModelRoute,
+    TheModel,
     event,
     until_hangup,
 )
 from same_server.settings import Settings
 
-router = APIRouter(prefix="/v1", tags=["OpenAI"], route_class=JsonRoute)
+router = APIRouter(prefix="/v1", tags=["OpenAI"], route_class=ModelRoute)
 
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "background": (False,),
@@ -112,8 +112,8 @@ class Response(BaseModel):
 
 
 @router.post("/responses", response_model=Response, responses=STREAMS)
-async def create_response(service: TheService, body: ResponseRequest, request: Request) -> Any:
-    steps = _steps(service.answerer, body.ask(service.settings))
+async def create_response(host: TheModel, body: ResponseRequest, request: Request) -> Any:
+    steps = _steps(host.answerer, body.ask(host.settings))
 
     async def plain() -> Response:
         return [fields async for _, fields in steps][-1]["response"]

@@ -1,0 +1,1 @@
+"""Serving under Ray Serve and training under Ray Train. Start with `connection.connected`."""
