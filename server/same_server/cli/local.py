@@ -1,13 +1,9 @@
 """The commands that load the model. They import it late, so that `--help` is quick."""
 
-from datetime import UTC, datetime
-
 from same_client import TaskConfig
-from same_client.schemas import Progress
 from same_server.cli import output
 from same_server.cli.naming import AsJson, DatasetPath, Name, task_name
-from same_server.settings import Settings, TrainingSettings
-from same_train.errors import Rejected, TrainingFailed
+from same_server.settings import Settings, TeamSettings
 
 
 def serve(settings: Settings) -> None:
@@ -20,36 +16,28 @@ def serve(settings: Settings) -> None:
 def train(
     path: DatasetPath,
     config: TaskConfig,
-    settings: TrainingSettings,
+    settings: TeamSettings,
     name: Name = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn a task into a data directory, with no server. One that is running there follows."""
-    from same_kernels.cpu.compiler import use_threads
-    from same_server.jobs.intake import as_succeeded, check_dataset, new_job
+    from same_server.cluster.connection import connected
     from same_server.jobs.table import JobTable
-    from same_server.jobs.trainer import learn
     from same_train.checkpoints.store import Store
-    from same_train.frozen import FrozenModel
-    from same_train.models.loading import load_model
 
     name, store = task_name(path, name), Store(settings.data_dir)
     table = JobTable(settings.data_dir)
-    if settings.threads:
-        use_threads(settings.threads)
-    base, weights = load_model(settings)
     with store.scratch() as folder, output.progress_bar() as show:
-        show(Progress(stage="checking the dataset"))
-        summary = check_dataset(
-            base, settings, path, folder / "examples", None, store.has_task(name)
-        )
-        job = new_job(name, config, summary)
-        job.started = datetime.now(UTC)
-        try:
-            learn(FrozenModel(base, weights), settings, job, folder / "examples", show)
-        except (Rejected, TrainingFailed) as error:
-            job.status = "rejected" if isinstance(error, Rejected) else "failed"
-            job.error = str(error)
-    if succeeded := as_succeeded(job, store):
-        table.add(job := succeeded)
+        if settings.processes:
+            # Ray Train would print each worker's error in full, which is reported here instead.
+            with connected(settings, show_logs=False) as shared:
+                from same_server.cluster.workers import learn_on_workers
+
+                job = learn_on_workers(name, path, config, shared, folder, show)
+        else:
+            from same_server.jobs.unqueued import learn_dataset
+
+            job = learn_dataset(name, path, config, settings, folder, show)
+    if job.status == "succeeded":
+        table.add(job)
     output.finish(job, as_json)
