@@ -22,6 +22,7 @@ from same_train.gate.features import Features, Query, Vector, pool_picture
 from same_train.gate.fitting import find_rival, fit_profile
 from same_train.models.loading import load_model
 from same_train.models.options import ModelOptions
+from same_train.picture_features import FeatureFolder
 
 
 def read_queries(path: Path, most_pictures: int | None = None) -> list[Query]:
@@ -48,21 +49,19 @@ def pair(texts: Sequence[Query], pictures: Sequence[Query]) -> list[Query]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", type=Path)
-    parser.add_argument("cache", type=Path, help="a folder for one model's picture features")
+    parser.add_argument("cache", type=Path, help="a folder for picture features")
     parser.add_argument("--model")
+    parser.add_argument("--picture-size", type=int)
     parser.add_argument("--train-pictures", type=int, help="for each task; default: all")
     parser.add_argument("--test-pictures", type=int, help="for each task; default: all")
-    parser.add_argument("--encode-only", action="store_true", help="fill the cache and stop")
     options = parser.parse_args()
-    options.cache.mkdir(parents=True, exist_ok=True)
-    model = FrozenModel(*load_model(ModelOptions(model=options.model)))
+    chosen = ModelOptions(model=options.model, picture_size=options.picture_size)
+    model = FrozenModel(*load_model(chosen))
+    folder = FeatureFolder(options.cache, model.base, chosen.dtype)
 
     @cache
     def read_picture(picture: Picture) -> Vector:
-        path = options.cache / f"{picture.digest}.npy"
-        if not path.exists():
-            np.save(path, pool_picture(model.encode_picture(model.base.pixels(picture))))
-        return np.load(path)
+        return pool_picture(folder.read(picture, model.encode_picture))
 
     names = [task["name"] for task in json.loads((options.suite / "suite.json").read_text())]
 
@@ -73,12 +72,6 @@ def main() -> None:
     test = split("test.json", options.test_pictures)
     reworded = split("test_reworded.json", options.test_pictures)
     general = read_queries(options.suite / "general" / "test.json")
-    for queries in (*train.values(), *test.values(), *reworded.values(), general):
-        for query in queries:
-            if query.picture:
-                read_picture(query.picture)
-    if options.encode_only:
-        return
 
     profiles: dict[str, Profile] = {}
     for name in names:

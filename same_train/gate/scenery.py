@@ -14,6 +14,8 @@ _FOLDS = 16
 _REACH = 3.0
 # The least spread assumed, as a share of the distance: a few pictures can agree by chance.
 _LEAST_SPREAD = 0.12
+_STRAY = 1.6  # times the median distance
+_COVERED = 0.98  # of the task's own pictures, however far they lie
 # One picture shows no variety at all. This is a distance between unit vectors.
 _LONE_DISTANCE = 0.15
 
@@ -40,12 +42,14 @@ def fit_scenery(pictures: Array) -> tuple[Scenery, list[float]]:
     for out in folds(count, _FOLDS) if count > 1 else ():
         gaussian = _gaussian(rows[~out])
         distances[out] = [_distance(row, *gaussian) for row in rows[out]]
+    # A stray picture or two must not open the task to everything as far away as they are.
+    usual = distances[distances <= _STRAY * np.median(distances)]
     # Rounding differs between the trainer and the engine, even for copies of one picture.
-    typical = max(distances.mean(), _LONE_DISTANCE / 10)
-    spread = max(distances.std(), _LEAST_SPREAD * typical)
+    typical = max(usual.mean(), _LONE_DISTANCE / 10)
+    spread = max(usual.std(), _LEAST_SPREAD * typical)
     # The last factor is Student's allowance for a spread measured on few pictures.
     reach = typical + _REACH * spread * (1 + 4 / max(count, 4))
-    reach = max(reach, 1.05 * np.quantile(distances, 0.998))
+    reach = max(reach, np.quantile(distances, _COVERED, method="lower"))
     scenery = Scenery(*_gaussian(rows), np.array([typical, reach], np.float32))
     return scenery, [scenery.fit_at(distance) for distance in distances]
 
