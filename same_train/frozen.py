@@ -85,11 +85,16 @@ class FrozenModel:
                 features[index] = pool_text(own[: len(rows[index])])
         return features
 
-    def _probe(self, embeddings: Tensor) -> Tensor:
+    @contextmanager
+    def first_layers(self, count: int) -> Iterator[None]:
+        """Meanwhile the language model ends there."""
         layers, norm = self.text.layers, self.text.norm
-        self.text.layers = layers[: probe_depth(self.base.shape)]
-        self.text.norm = torch.nn.Identity()
+        self.text.layers, self.text.norm = layers[:count], torch.nn.Identity()
         try:
-            return self.text(inputs_embeds=embeddings, use_cache=False).last_hidden_state
+            yield
         finally:
             self.text.layers, self.text.norm = layers, norm
+
+    def _probe(self, embeddings: Tensor) -> Tensor:
+        with self.first_layers(probe_depth(self.base.shape)):
+            return self.text(inputs_embeds=embeddings, use_cache=False).last_hidden_state

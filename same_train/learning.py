@@ -19,6 +19,7 @@ from same_train.continuing import Earlier
 from same_train.datasets.store import write_dataset
 from same_train.errors import Rejected
 from same_train.gate.branches import Branches, Sample
+from same_train.head_start import EXAMPLES, give_head_start
 from same_train.loop import check_finite, train
 from same_train.methods import DEFAULT, Method
 from same_train.new_route import FRESH, Start, new_route
@@ -166,6 +167,9 @@ class _Attempt:
             tasks, fresh = self._draft.parent.tasks, self._lesson.config.fresh_experts
             fresh = method.experts or fresh
             start = new_route(self._base, self._store, tasks, method, fresh, self._history, inputs)
+            if method.head_start:
+                examples = [*map(self._example, self._schedule.training[:EXAMPLES])]
+                give_head_start(self._passes, examples, start.weights, fresh)
         steering = Steering(method, self._history, start.frozen)
         steering.observe(inputs)
         self._passes.route.load(start.for_training())

@@ -31,6 +31,7 @@ class Method:
     rank_factor: int = 1
     rules: tuple[int, ...] = (1, 2, 3)
     form: Form = TUNED
+    head_start: bool = False
     data: Literal["own", "replay", "joint"] = "own"
 
     @property
@@ -39,13 +40,14 @@ class Method:
         return self.bank == "copied"
 
 
-DEFAULT = Method()
+DEFAULT = Method(head_start=True)
 _MOELORA = Method("shared", experts=8, rules=())
 # One expert has a routing weight of 1. At twice the rank it is as large as two fresh experts.
 _LORA = Method("separate", experts=1, rank_factor=2, rules=())
 
 PRESETS = {
     "default": DEFAULT,
+    "random-start": replace(DEFAULT, head_start=False),
     "rules-alone": replace(_MOELORA, rules=(1, 2, 3)),
     "paper": replace(_MOELORA, rules=(1, 2, 3), form=PUBLISHED),
     "paper-rules-1-2": replace(_MOELORA, rules=(1, 2), form=PUBLISHED),

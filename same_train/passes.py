@@ -1,6 +1,6 @@
 """Teacher-forced passes over a task's examples: for a loss, a score, or the experts' inputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, takewhile
 from typing import Any, NamedTuple
@@ -76,8 +76,6 @@ class Passes:
                 marks.append(Mark(loss.sum().item(), len(loss), bool(hits.all())))
         return self.team.gather(marks)
 
-    @torch.no_grad()
-    @torch.compiler.set_stance("force_eager")  # hooks do not run inside compiled layers
     def expert_inputs(self, examples: Sequence[Prompt], everywhere: bool = False) -> Inputs:
         """A sample of answer positions. Taken `everywhere`, it is mostly of pictures."""
 
@@ -86,24 +84,48 @@ class Passes:
             spread = range(length - 1, -1, -max(1, length // _ROWS_AN_EXAMPLE))
             return (spread if everywhere else _predicting(example))[:_ROWS_AN_EXAMPLE]
 
-        def record(place: Place, module: Any, arguments: tuple[Tensor]) -> None:
-            parts[-1][place] = arguments[0][positions].float().cpu()
-
         totals = accumulate((len(sampled(example)) for example in examples), initial=0)
         enough = examples[: len(list(takewhile(lambda rows: rows < _INPUT_ROWS, totals)))]
+        inputs = self._record(enough, lambda x, example: x[list(sampled(example))])
+        return {place: x.to(self.model.base.backend.device) for place, x in inputs.items()}
+
+    def pooled_inputs(self, examples: Sequence[Prompt], layers: int) -> Inputs:
+        """[examples, 2, inputs]: means over the pictures, and over the text before the answer."""
+        size = self.model.base.renderer.picture_tokens
+
+        def pooled(x: Tensor, example: Prompt) -> Tensor:
+            masks = x.new_zeros(2, len(x))
+            for start in example.pictures:
+                masks[0, start : start + size] = 1
+            # The first token is an attention sink, whose huge state says nothing.
+            masks[1, 1 : example.answers[0]] = 1 - masks[0, 1 : example.answers[0]]
+            return (masks @ x / masks.sum(1, keepdim=True).clamp(min=1))[None]
+
+        with self.model.first_layers(layers):
+            return self._record(examples, pooled)
+
+    @torch.no_grad()
+    @torch.compiler.set_stance("force_eager")  # hooks do not run inside compiled layers
+    def _record(
+        self, examples: Sequence[Prompt], rows: Callable[[Tensor, Prompt], Tensor]
+    ) -> Inputs:
+        """The `rows` that each example makes of each group's input, on the host."""
+
+        def record(place: Place, module: Any, arguments: tuple[Tensor]) -> None:
+            parts[-1][place] = torch.cat([*map(rows, arguments[0].float(), batch)]).cpu()
+
         parts: list[dict[Place, Tensor]] = []
         hooks = [
             projections[0].register_forward_pre_hook(partial(record, (layer, group)))
             for layer, group, projections in self.route.groups()
         ]
-        for batch in self.batches(self.team.share(enough)):
-            positions = _indices([sampled(example) for example in batch])
+        for batch in self.batches(self.team.share(examples)):
             parts.append({})
             self._hidden_states(batch)
         for hook in hooks:
             hook.remove()
-        parts, device = self.team.gather(parts), self.model.base.backend.device
-        return {place: torch.cat([part[place] for part in parts]).to(device) for place in parts[0]}
+        parts = self.team.gather(parts)
+        return {place: torch.cat([part[place] for part in parts]) for place in parts[0]}
 
     def batches(self, examples: Sequence[Prompt]) -> Iterator[Sequence[Prompt]]:
         for start in range(0, len(examples), self._batch_size):

@@ -1,0 +1,102 @@
+"""Continuing a task under its own name: with the other half of its classes, and with corrections.
+
+Also scores a Gaussian classifier on the gate's frozen features, for each task that is named.
+"""
+
+import argparse
+import random
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from same_client import TaskConfig
+from same_server.evaluation.workbench import Workbench
+from same_train.chat import Conversation, Message
+from same_train.checkpoints.store import Store
+from same_train.datasets.store import Dataset
+from same_train.gate.branches import Branches
+from same_train.gate.features import Query, short_hash
+from same_train.learning import Lesson, learn
+from same_train.models.options import ModelOptions
+from same_train.scores.benchmark import BenchmarkTask, read_benchmark
+from same_train.survey import spread_over, survey
+
+CORRECTIONS = 20
+
+
+def gaussian_score(bench: Workbench, task: BenchmarkTask, rows: list[Conversation]) -> float:
+    asked = [(Query.of(own.conversation), own.reference.text) for own in task.questions()]
+    taught, tested = (survey(bench.passes, own, bench.notify) for own in (spread_over(rows), asked))
+    model = Branches.empty(bench.base.shape.hidden).with_cells(taught, 0, "", new_only=False)
+    right = [model.cells[model.cell(s.features), 0] == short_hash(s.answer) for s in tested]
+    return 100 * sum(right) / len(right)
+
+
+def continue_task(
+    bench: Workbench, task: BenchmarkTask, rows: list[Conversation], config: TaskConfig, root: Path
+) -> None:
+    def teach(store: Store, examples: list[Conversation], config: TaskConfig = config) -> None:
+        lesson = Lesson(task.name, f"job.{len(store.history())}", examples, config)
+        learn(bench.passes, store, lesson, bench.notify)
+
+    classes = sorted({row[-1].text for row in rows})
+    first = set(random.Random(config.seed).sample(classes, len(classes) // 2))
+    whole, halves = Store(root / "whole"), Store(root / "halves")
+    teach(whole, rows)
+    teach(halves, [row for row in rows if row[-1].text in first])
+    teach(halves, [row for row in rows if row[-1].text not in first])
+    with bench.examiner(halves) as examiner:
+        in_halves = examiner.examine(task, "same").score
+    with bench.examiner(whole) as examiner:
+        before = examiner.examine(task, "same")
+        print(f"  at once {before.score:.1f}, in halves {in_halves:.1f}", flush=True)
+
+        # Its mistakes first. If they are too few, right answers are changed to other classes.
+        given = [answer.text.strip() for answer in before.answers]
+        right = [reference.text for reference in before.references]
+        chosen = sorted(range(len(given)), key=lambda at: given[at] == right[at])[:CORRECTIONS]
+        changed = [at for at in chosen if given[at] == right[at]]
+        for at in changed:
+            right[at] = classes[(classes.index(right[at]) + 1) % len(classes)]
+        asked = [question.conversation for question in task.questions()]
+        posted = [[*asked[at], Message("assistant", (right[at],))] for at in chosen]
+        teach(whole, posted, TaskConfig(seed=config.seed))
+        after = [answer.text.strip() for answer in examiner.examine(task, "same").answers]
+    rest = [at for at in range(len(right)) if at not in chosen]
+    was, now = (
+        100 * sum(own[at] == right[at] for at in rest) / len(rest) for own in (given, after)
+    )
+    taken = sum(after[at] == right[at] for at in chosen)
+    print(
+        f"  {taken} of {len(chosen)} corrections took effect ({len(changed)} were relabellings); "
+        f"the other {len(rest)} rows went from {was:.1f} to {now:.1f}",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", type=Path)
+    parser.add_argument("cache", type=Path, help="a folder for picture features")
+    parser.add_argument("tasks", nargs="+", help="names of tasks with a closed set of answers")
+    parser.add_argument("--gaussian-only", action="store_true")
+    parser.add_argument("--picture-size", type=int)
+    parser.add_argument("--epochs", type=float)
+    options = parser.parse_args()
+    config, model = (
+        TaskConfig(epochs=options.epochs),
+        ModelOptions(picture_size=options.picture_size),
+    )
+    with closing(Workbench(model, config.batch_size, features=options.cache)) as bench:
+        for task in (t for t in read_benchmark(options.suite) if t.name in options.tasks):
+            with tempfile.TemporaryDirectory() as folder:
+                task.import_training(Path(folder, "rows"))
+                with Dataset(Path(folder, "rows")) as dataset:
+                    rows = list(dataset)
+                print(f"{task.name}: Gaussian {gaussian_score(bench, task, rows):.1f}", flush=True)
+                if not options.gaussian_only:
+                    continue_task(bench, task, rows, config, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
