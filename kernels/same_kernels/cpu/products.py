@@ -22,7 +22,9 @@ EXPERT_ROWS = 4 * ROWS  # the most tokens in one piece of the experts' work
 _BLOCK_BYTES = 192 * 1024  # of inputs, which stay in the L2 cache while panels pass by
 _PIECE_BYTES = 32 * 1024  # of panels in one piece of work
 _NEIGHBOURS = 4
-_tile = make_tile(PANEL)
+# With few rows a product waits for memory, which delivers more to several streams than to one.
+_STREAMS, _FEW_ROWS = 3, 2
+_tile, _wide_tile = make_tile(PANEL), make_tile(_STREAMS * PANEL, _FEW_ROWS)
 
 
 class Routed(NamedTuple):
@@ -43,11 +45,19 @@ def multiply(
     x: Array, x_scales: Array, panels: Array, scales: Array, addend: Array | None, out: Array
 ) -> None:
     """`out = addend + x @ panels`, on one thread."""
+    streamed = len(panels) - len(panels) % _STREAMS if len(x) <= _FEW_ROWS else 0
+    for panel in range(0, streamed, _STREAMS):
+        first, own = panel * PANEL, panels[panel : panel + _STREAMS]
+        block = out[:, first : first + _STREAMS * PANEL]
+        if addend is None:
+            _wide_tile(x, own, x_scales, scales[first:], None, block, None)
+        else:
+            _wide_tile(x, own, x_scales, scales[first:], addend[:, first:], block, None)
     # Each tile fetches its share of the next panel. With just one tile, the processor's own
     # prefetcher does better alone.
     tiles = -(-len(x) // ROWS)
     pace = panels.strides[1] // tiles if tiles > 1 else 0
-    for panel in range(len(panels)):
+    for panel in range(streamed, len(panels)):
         first, end, own = panel * PANEL, (panel + 1) * PANEL, panels[panel]
         for row in range(0, len(x), ROWS):
             ahead = (panels.strides[0] + row // ROWS * pace * len(own) if pace else 0), pace
@@ -108,6 +118,8 @@ def _run_frozen(
     blocks = -(-len(x) * row_bytes // max(_BLOCK_BYTES, 8 * ROWS * row_bytes))
     height = -(-len(x) // (blocks * ROWS)) * ROWS
     width = max(1, _PIECE_BYTES // (PANEL * row_bytes))
+    if len(x) <= _FEW_ROWS:
+        width = -(-width // _STREAMS) * _STREAMS
     across = -(-len(panels) // width)
     # A thread reads its own share in order, as the processor's prefetcher likes, and then helps
     # its neighbours with theirs.

@@ -34,13 +34,20 @@ class _Operand:
         array = context.make_array(kind)(context, builder, value)
         self.builder = builder
         self.shape = cgutils.unpack_tuple(builder, array.shape)
-        self.stride = cgutils.unpack_tuple(builder, array.strides)[0]
+        self.stride, *inner = cgutils.unpack_tuple(builder, array.strides)
         self.data = builder.bitcast(array.data, _BYTE.as_pointer())
+        self.panel_stride = None
+        if kind.ndim == 3:  # panels, which are taken to lie side by side
+            self.panel_stride, self.stride, self.shape = self.stride, inner[0], self.shape[1:]
 
     def at(self, row: Any, word: Any, kind: Any) -> Any:
+        build, start = self.builder, _INDEX(0)
+        if self.panel_stride is not None:
+            start, word = build.mul(self.panel_stride, _INDEX(word // PANEL)), word % PANEL
         row, word = (_INDEX(i) if isinstance(i, int) else i for i in (row, word))
-        build = self.builder
-        offset = build.add(build.mul(row, self.stride), build.mul(word, _INDEX(4)))
+        offset = build.add(
+            build.add(start, build.mul(row, self.stride)), build.mul(word, _INDEX(4))
+        )
         return build.bitcast(build.gep(self.data, [offset]), kind.as_pointer())
 
     def load(self, row: Any, word: Any, kind: Any) -> Any:
@@ -113,12 +120,13 @@ def _emit_stores(builder: Any, sums: Any, addend: _Operand | None, out: _Operand
                     builder.store(value, out.at(row, column, single))
 
 
-def make_tile(width: int) -> Any:
+def make_tile(width: int, most_rows: int = ROWS) -> Any:
     """A function that sets `out = addend + row_scales · (left @ right) · column_scales`.
 
-    `out` is float32, with at most ROWS rows and `width` columns. `left` and `right` are both
+    `out` is float32, with at most `most_rows` rows and `width` columns. `left` and `right` are both
     float32 or both int16. A row of `right` is one step of the sum: `width` floats, or `width`
-    pairs of integers from two neighbouring steps. `addend` may be None, and so may both scales.
+    pairs of integers from two neighbouring steps. `right` may instead be `width / PANEL` panels.
+    `addend` may be None, and so may both scales.
     `ahead` is None, or bytes to fetch meanwhile: where from, after `right` starts, and how many
     a step. Each output is summed in one fixed order, whatever the other rows are.
     """
@@ -143,7 +151,7 @@ def make_tile(width: int) -> Any:
             ]
             left, right, row_scales, column_scales, addend, out = operands
             fetch = None if ahead == types.none else cgutils.unpack_tuple(builder, arguments[-1])
-            for rows in range(1, ROWS + 1):
+            for rows in range(1, most_rows + 1):
                 with builder.if_then(builder.icmp_signed("==", out.shape[0], _INDEX(rows))):
                     cells = [(r, c) for r in range(rows) for c in range(0, width, LANES)]
                     sums = _emit_sums(builder, left, right, fetch, kind, cells)
