@@ -12,7 +12,8 @@ from same_train.models.loading import BaseModel
 
 PROBE_BATCH = 8  # texts that the gate reads in one pass
 PICTURES_AHEAD = 16  # at most between their decoding and their features' return to the host
-_CPU_CACHE_BYTES = 768 * 2**20
+_DRAFT_TOKENS = 11  # with the token before them, two whole tiles of rows
+_CPU_CACHE_BYTES = 384 * 2**20
 _FEWEST_CACHE_TOKENS = 1024  # on a GPU: one picture, a question and an answer
 _GRAPH_BYTES = 256 * 2**20  # the graphs themselves, the vision tower's scratch, cuBLAS's workspaces
 _LARGE_GPU_BYTES = 36 * 2**30
@@ -24,6 +25,7 @@ class Capacity:
     step_tokens: int
     routes: int  # resident in the expert bank
     cache_tokens: int | None  # None: by the memory that there is
+    draft_tokens: int = 0  # the most that are guessed for one sequence in a step
 
     @classmethod
     def of(
@@ -33,13 +35,15 @@ class Capacity:
         step_tokens: int | None = None,
         routes: int | None = None,
         cache_tokens: int | None = None,
+        draft_tokens: int | None = None,
     ) -> "Capacity":
         """Fills in the device's defaults."""
         usual = (32, 256, 16) if device.type == "cpu" else _usual_on_gpu(device)
         sequences = sequences or usual[0]
         # A step has room for a token of every running sequence.
         step_tokens = max(step_tokens or usual[1], sequences)
-        return cls(sequences, step_tokens, routes or usual[2], cache_tokens)
+        drafted = _DRAFT_TOKENS if draft_tokens is None else draft_tokens
+        return cls(sequences, step_tokens, routes or usual[2], cache_tokens, drafted)
 
 
 def _usual_on_gpu(device: torch.device) -> tuple[int, int, int]:

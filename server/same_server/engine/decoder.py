@@ -45,7 +45,9 @@ class Decoder:
         text = model.get_decoder()
         self._backend, self._shape = backend, shape
         self._layers = [layer(*pair) for pair in zip(text.layers, bank.layers, strict=True)]
-        self._embeddings = text.embed_tokens.weight.data.to(backend.dtype)
+        self._embeddings = text.embed_tokens.weight.data
+        if backend.device.type == "cpu":  # a copy, so that the model's file can be unmapped
+            self._embeddings = self._embeddings.clone()
         self._norm, self._head = vector(text.norm), backend.pack(model.lm_head)
         positions = torch.arange(shape.context, device=backend.device)[None]
         cos, sin = text.rotary_emb(positions.float(), positions)
@@ -65,7 +67,7 @@ class Decoder:
         self._run_probe = backend.record_steps(self._probe, self._shape.hidden, probes)
 
     def embed(self, tokens: Tensor) -> Tensor:
-        return self._embeddings.index_select(0, tokens)
+        return self._embeddings.index_select(0, tokens).to(self._backend.dtype)
 
     def hidden_states(self, embeddings: Tensor, batch: Batch) -> Tensor:
         return self._run_step(embeddings, batch)

@@ -42,13 +42,17 @@ class Engine:
         overlap: bool | None = None,
     ) -> None:
         self.base = base
-        self._runner = Runner(base, weights, capacity)
-        pages = self._runner.pages
-        self.scheduler = Scheduler(pages, capacity.routes, capacity.sequences, capacity.step_tokens)
+        self._runner = Runner(base, weights, capacity, self._advance)
+        self._overlap = base.backend.device.type == "cuda" if overlap is None else overlap
+        # A guess needs the token before it, which an overlapped step does not have yet.
+        pages, drafted = self._runner.pages, 0 if self._overlap else capacity.draft_tokens
+        self.scheduler = Scheduler(
+            pages, capacity.routes, capacity.sequences, capacity.step_tokens, drafted
+        )
         self.context = min(base.shape.context, pages * PAGE)
         self.generated = 0  # tokens, in all
+        self.guessed = 0  # of those, the ones that took no step of their own
         self._on_turn = on_turn
-        self._overlap = base.backend.device.type == "cuda" if overlap is None else overlap
         self._inbox: queue.SimpleQueue[Callable[[], Any]] = queue.SimpleQueue()
         self._pictures: deque[tuple[Pixels, Future[Tensor]]] = deque()
         self._probes: deque[tuple[list[int], Future[Vector]]] = deque()
@@ -62,6 +66,9 @@ class Engine:
         return not self._stopped
 
     def submit(self, sequence: Sequence) -> None:
+        chooser = sequence.chooser
+        sampling = chooser.sampling
+        sequence.drafts = sampling.greedy and not (chooser.needs_history or sampling.ignore_eos)
         self._post(partial(self.scheduler.add, sequence))
 
     def abort(self, sequence: Sequence) -> None:
@@ -107,14 +114,17 @@ class Engine:
         ):
             self._on_turn(False)
             self._inbox.get()()
+        self._advance()
+        # One picture a turn, and on a CPU a step after each of its layers, so that streams go on.
+        if pictures := _wanted(self._pictures, 1):
+            _settle(pictures, lambda pixels: [self._runner.encode_picture(pixels[0])])
+
+    def _advance(self) -> None:
         self._read_inbox()
         self._on_turn(True)
         if probes := _wanted(self._probes, PROBE_BATCH):
             _settle(probes, self._runner.probe)
-        # One picture a turn, so that a queue of them does not hold up every stream.
-        elif pictures := _wanted(self._pictures, 1):
-            _settle(pictures, lambda pixels: [self._runner.encode_picture(pixels[0])])
-        self._read_inbox()
+            self._read_inbox()
         self._step()
 
     def _read_inbox(self) -> None:
@@ -139,8 +149,13 @@ class Engine:
 
     def _accept(self, pick: Pick) -> None:
         sequence, finish = pick.sequence, self._finish_reason(pick)
-        sequence.tokens[pick.position] = pick.token
+        if pick.position == len(sequence.tokens):  # it follows a right guess
+            sequence.computed += 1
+            self.guessed += 1
+        sequence.tokens[pick.position : pick.position + 1] = [pick.token]
         self.generated += 1
+        if finish == "stop" and sequence.route and sequence.drafts:
+            sequence.route.answers.add(sequence.tokens[sequence.prompt_length :])
         if finish:
             self._finish(sequence)
         try:

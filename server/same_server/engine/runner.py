@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import GradientCheckpointingLayer
 
 from same_kernels.interface import BASE_ROUTE, PAGE, Batch, KernelFault, Rehearsing, StepLimits
 from same_server.engine.bank import Bank
@@ -44,18 +46,31 @@ class Launch:
     def picks(self) -> Iterator[Pick]:
         if self._copied:
             self._copied.synchronize()
-        rows = zip(self._chunks, *(copy.tolist() for copy in self._copies), strict=True)
-        for chunk, token, *scores in rows:
-            wanted = chunk.sequence.chooser.sampling.logprobs
-            if wanted is None:
-                yield Pick(chunk.sequence, chunk.end, token, None, ())
-            else:
-                top = tuple(zip(scores[1][:wanted], scores[2], strict=False))
-                yield Pick(chunk.sequence, chunk.end, token, scores[0], top)
+        rows = zip(*(copy.tolist() for copy in self._copies), strict=True)
+        for chunk in self._chunks:
+            own, wanted = (
+                [*islice(rows, 1 + len(chunk.draft))],
+                chunk.sequence.chooser.sampling.logprobs,
+            )
+            for offset, (token, *scores) in enumerate(own):
+                logprob = None if wanted is None else scores[0]
+                top = () if wanted is None else zip(scores[1][:wanted], scores[2], strict=False)
+                yield Pick(chunk.sequence, chunk.end + offset, token, logprob, tuple(top))
+                # The next row was computed from the guess, so it stands only if that was right.
+                if (token,) != chunk.draft[offset : offset + 1]:
+                    break
 
 
 class Runner:
-    def __init__(self, base: BaseModel, weights: Weights, capacity: Capacity) -> None:
+    """On a CPU, `between_layers` is called after each layer of the vision tower."""
+
+    def __init__(
+        self,
+        base: BaseModel,
+        weights: Weights,
+        capacity: Capacity,
+        between_layers: Callable[[], None] = lambda: None,
+    ) -> None:
         self._backend = backend = base.backend
         if isinstance(backend, Rehearsing):
             try:
@@ -67,6 +82,9 @@ class Runner:
         encoder = base.family.picture_encoder(weights.module)
         backend.accelerate(encoder)
         self._picture_encoder: Callable[[Tensor], Tensor] = encoder
+        for module in encoder.modules() if backend.device.type == "cpu" else ():
+            if isinstance(module, GradientCheckpointingLayer):
+                module.register_forward_hook(lambda *_: between_layers())
         self.pages = plan_pages(capacity, base)
         self._decoder.allocate_cache(self.pages, PROBE_BATCH * _PROBE_PAGES)
         if isinstance(backend, Rehearsing):
@@ -95,18 +113,18 @@ class Runner:
         return [pool_text(own) for own in states.cpu().split([len(text) for text in texts])]
 
     def logits(self, step: Step, previous: Launch | None = None) -> Tensor:
-        """A row for each chunk that samples. `previous` holds the tokens not yet read back."""
+        """A row for each token to sample. `previous` holds the tokens not yet read back."""
         for row, route in step.loads.items():
             self._bank.load(row, route)
         chunks = step.chunks
         batch = _batch(
-            [range(chunk.start, chunk.end) for chunk in chunks],
+            [range(chunk.start, chunk.end + len(chunk.draft)) for chunk in chunks],
             [chunk.sequence.pages for chunk in chunks],
             [chunk.sequence.slot for chunk in chunks],
         )
         hidden = self._decoder.hidden_states(self._embed(chunks, previous), batch)
         ends = zip(chunks, batch.starts[1:].tolist(), strict=True)
-        last = [end - 1 for chunk, end in ends if chunk.samples]
+        last = [row for c, end in ends if c.samples for row in range(end - 1 - len(c.draft), end)]
         if len(last) < len(hidden):
             hidden = hidden[to_device(last, hidden.device).long()]
         return self._decoder.logits(hidden)
@@ -118,7 +136,8 @@ class Runner:
             return None
         for chunk in chunks:
             chunk.sequence.tokens.append(UNKNOWN)
-        return Launch(chunks, sample(logits, [chunk.sequence.chooser for chunk in chunks]))
+        choosers = [chunk.sequence.chooser for chunk in chunks for _ in range(1 + len(chunk.draft))]
+        return Launch(chunks, sample(logits, choosers))
 
     def _embed(self, chunks: list[Chunk], previous: Launch | None) -> Tensor:
         device = self._backend.device
@@ -129,6 +148,7 @@ class Runner:
             flat += chunk.sequence.tokens[chunk.start : chunk.end]
             if previous and flat[-1] == UNKNOWN:
                 unread[len(flat) - 1] = previous.rows[chunk.sequence]
+            flat += chunk.draft
             for span in chunk.sequence.pictures:
                 start, end = max(span.start, chunk.start), min(span.end, chunk.end)
                 if start < end:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from same_kernels.interface import BASE_ROUTE, PAGE
 from same_server.engine.pool import Pool
@@ -15,6 +15,7 @@ class Chunk:
     start: int
     end: int
     samples: bool  # it reaches the sequence's last token
+    draft: tuple[int, ...] = ()  # guessed tokens, which run after `end`
 
 
 @dataclass
@@ -25,12 +26,15 @@ class Step:
 
 
 class Scheduler:
-    def __init__(self, pages: int, routes: int, max_sequences: int, step_tokens: int) -> None:
+    def __init__(
+        self, pages: int, routes: int, max_sequences: int, step_tokens: int, draft_tokens: int = 0
+    ) -> None:
         self.pages, self.routes = Pool(pages), Pool(routes)
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
         self.preemptions = 0
         self._max_sequences, self._step_tokens = max_sequences, step_tokens
+        self._draft_tokens = draft_tokens
 
     def add(self, sequence: Sequence) -> None:
         self.waiting.append(sequence)
@@ -57,8 +61,22 @@ class Scheduler:
                 )
                 budget -= end - sequence.computed
                 self._advance(sequence, end)
+        for index, chunk in enumerate(step.chunks if self._draft_tokens else ()):
+            if chunk.samples and (draft := self._draft(chunk.sequence, budget)):
+                step.chunks[index], budget = replace(chunk, draft=draft), budget - len(draft)
         step.chunks.sort(key=lambda chunk: chunk.sequence.slot)
         return step
+
+    def _draft(self, sequence: Sequence, budget: int) -> tuple[int, ...]:
+        """A guess takes only tokens and pages that are left over."""
+        if not (sequence.drafts and sequence.route):
+            return ()
+        length, room = len(sequence.tokens), (len(sequence.pages) + self.pages.free) * PAGE
+        most = min(self._draft_tokens, budget, room - length, sequence.max_length - length - 1)
+        draft = sequence.route.answers.guess(sequence.tokens[sequence.prompt_length :], most)
+        while len(sequence.pages) * PAGE < length + len(draft):
+            sequence.pages.append(self.pages.take())
+        return draft
 
     def _admit(self, step: Step) -> bool:
         if not self.waiting or len(self.running) >= self._max_sequences:
@@ -73,7 +91,7 @@ class Scheduler:
         if self._missing_pages(sequence) > self.pages.free or not self._seat(sequence, step):
             self._release_pages(sequence)
             return False
-        sequence.computed = len(sequence.pages) * PAGE
+        sequence.computed, sequence.labelled = len(sequence.pages) * PAGE, len(sequence.pages)
         if sequence.cached is None:
             sequence.cached = sequence.computed
         self.running.append(self.waiting.popleft())
@@ -108,9 +126,9 @@ class Scheduler:
     def _advance(self, sequence: Sequence, end: int) -> None:
         # Every layer stores a step's keys before it attends, so even this step may share them.
         known = end - (sequence.tokens[end - 1] == UNKNOWN)
-        for index in range(max(sequence.computed - 1, 0) // PAGE, known // PAGE):
+        for index in range(sequence.labelled, known // PAGE):
             self.pages.label(sequence.pages[index], self._page_key(sequence, index))
-        sequence.computed = end
+        sequence.computed, sequence.labelled = end, max(sequence.labelled, known // PAGE)
 
     def _stop_running(self, sequence: Sequence) -> None:
         self.running.remove(sequence)

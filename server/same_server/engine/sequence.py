@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from same_server.engine.drafts import PastAnswers
+
 UNKNOWN = -1  # a token that has been sampled on the device but not yet read back
 
 Finish = Literal["stop", "length"]
@@ -25,6 +27,7 @@ class PackedRoute:
     key: str
     # For each layer and group of projections: the number of experts, and their buffers.
     parts: list[list[tuple[int, tuple[Any, ...]]]]
+    answers: PastAnswers = field(default_factory=PastAnswers)
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,12 @@ class Sequence:
     chooser: Any = None
     route: PackedRoute | None = None
     pictures: tuple[PictureSpan, ...] = ()
+    drafts: bool = False  # whether its next tokens may be guessed
 
     prompt_length: int = field(init=False)
     computed: int = 0  # tokens whose keys and values are in `pages`
     cached: int | None = None  # tokens of the prompt that the prefix cache supplied
+    labelled: int = 0  # pages that have been offered to the prefix cache
     pages: list[int] = field(default_factory=list)
     page_keys: list[bytes] = field(default_factory=list)
     slot: int = 0  # the route's row in the expert bank, while the sequence runs
