@@ -11,7 +11,7 @@ else
 EXTRAS := dev,ray,interpreter
 endif
 
-.PHONY: setup serve test lint check-kernels bench bench-gpu bench-learning bench-survival
+.PHONY: setup serve test lint check-kernels bench bench-gpu bench-serving bench-training bench-learning bench-survival
 
 setup: .venv/ready
 
@@ -49,6 +49,14 @@ BENCH := PYTHONPATH=tests $(BIN)/python -m benchmarks
 
 bench: setup
 	$(BENCH).peer $(ARGS)
+
+bench-serving: setup
+	$(BENCH).latency $(ARGS)
+	$(BENCH).routing $(ARGS)
+	$(BENCH).wide $(ARGS)
+
+bench-training: setup
+	$(BENCH).training $(ARGS)
 
 bench-learning: setup
 	$(BENCH).main_job $(ARGS)

@@ -18,6 +18,7 @@ from pathlib import Path
 import httpx
 from PIL import Image
 
+from benchmarks.floor import Floor
 from example_rows import EXAMPLES, Row, read_rows
 from live import Server
 
@@ -46,10 +47,10 @@ def pictures() -> Iterator[Row]:
         yield replace(row, picture=file.getvalue())
 
 
-async def ask(http: httpx.AsyncClient, row: Row, new_tokens: int) -> dict:
+async def ask(http: httpx.AsyncClient, row: Row, new_tokens: int, model: str = "same") -> dict:
     """Streams one answer, and returns its last chunk."""
     body = {
-        "model": "same",
+        "model": model,
         "messages": [{"role": "user", "content": row.content}],
         "max_tokens": new_tokens,
         "temperature": 0,
@@ -88,16 +89,20 @@ def compare(urls: dict[str, str], workload: Workload, rounds: int) -> None:
             if number:
                 rates[name].append(rate)
                 replies[name] += own
+    floor = Floor.measure()
     ours, theirs = map(statistics.median, rates.values())
     unit = "req/s" if workload.per_request else "tok/s"
-    print(f"{workload.name}: {ours / theirs:.2f}x")
+    print(f"{workload.name}: {ours / theirs:.2f}x. {floor}")
     for name, own in rates.items():
         usages = [reply["usage"] for reply in replies[name]]
         prompt = statistics.mean(usage["prompt_tokens"] for usage in usages)
         cached = statistics.mean(u["prompt_tokens_details"]["cached_tokens"] for u in usages)
+        new, shown = workload.new_tokens, int(workload.per_request)
+        least = floor.request_seconds(prompt - cached, new, workload.at_once, shown)
+        share = least * statistics.median(own) / (1 if shown else new)
         print(
             f"  {name:10} {statistics.median(own):7.2f} {unit} ({min(own):.2f} to {max(own):.2f}),"
-            f" prompts of {prompt:.0f} tokens, {cached:.1f} cached"
+            f" {share:.0%} of the floor, prompts of {prompt:.0f} tokens, {cached:.1f} cached"
         )
     answered = Counter(reply["model"].partition("@")[0] for reply in replies["same-serve"])
     print(f"  answered by {dict(answered)}", flush=True)
@@ -117,7 +122,7 @@ def main() -> None:
         Workload("16 streams", questions, at_once=16, requests=32, new_tokens=64),
         Workload("Pictures, 8 at once", pictures(), 8, 8, new_tokens=8, per_request=True),
     ]
-    with Server(options.data_dir) as server:
+    with Server(options.data_dir, draft_tokens=0) as server:
         for workload in workloads:
             compare({"same-serve": server.url, "llama.cpp": options.peer}, workload, options.rounds)
 
