@@ -54,3 +54,16 @@ def server(new_server):
     limits = {"max_request_bytes": 2**21, "max_upload_bytes": 2**21, "max_pixels": 10**6}
     with new_server(fetch_private_hosts="localhost", fetch_seconds=2, **limits) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def bench(models):
+    """The tiny LLaVA, to train and to ask in this process."""
+    from same_server.evaluation.workbench import Workbench
+    from same_train.models.options import ModelOptions
+
+    threads = torch.get_num_threads()
+    made = Workbench(ModelOptions(model=str(models["llava"]), device="cpu"), 4, threads=1)
+    yield made
+    made.close()
+    torch.set_num_threads(threads)

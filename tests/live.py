@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ from pathlib import Path
 import httpx
 import openai
 import psutil
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 SAME = str(Path(sys.executable).with_name("same"))
@@ -25,6 +27,13 @@ QUICK = {"epochs": 6, "learning_rate": 0.01}
 def clean_environment(**variables):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SAME_")}
     return inherited | variables
+
+
+def tool(name, path=None):
+    """An outside program."""
+    if found := shutil.which(name, path=path):
+        return found
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Needs {name}. .ci/run installs it.")
 
 
 def eventually(condition, seconds=120):

@@ -15,7 +15,7 @@ from same_train.datasets.limits import DEFAULT_MAX_PIXELS
 from same_train.errors import check_format
 from same_train.experts import AttachedRoute
 from same_train.models.family import Family
-from same_train.models.loading import _fingerprint, load_family
+from same_train.models.loading import fingerprint_of, load_family
 from same_train.models.options import Fit
 from same_train.models.pixels import PixelMaker
 from same_train.render import Renderer
@@ -80,7 +80,7 @@ def load(
     model = AutoModelForImageTextToText.from_pretrained(
         name, revision=revision, use_safetensors=True
     )
-    if _fingerprint(model.requires_grad_(False)) != foundation["fingerprint"]:
+    if fingerprint_of(model.requires_grad_(False)) != foundation["fingerprint"]:
         raise ValueError(
             f"The task was learned on {foundation['model']}, and {name} has other weights."
         )

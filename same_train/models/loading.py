@@ -101,7 +101,7 @@ def _load_weights(
         )
         if report["missing_keys"]:
             raise ValueError(f"{name} lacks the tensor {min(report['missing_keys'])}.")
-    fingerprint = _fingerprint(module.eval().requires_grad_(False))
+    fingerprint = fingerprint_of(module.eval().requires_grad_(False))
     # The CPU back end packs its own copies, straight from the mapped file.
     if backend.device.type != "cpu":
         for parameter in module.parameters():
@@ -110,7 +110,7 @@ def _load_weights(
     return Weights(module, fingerprint)
 
 
-def _fingerprint(module: Any) -> str:
+def fingerprint_of(module: Any) -> str:
     """Hashes the last row of every matrix. Names are left out: transformers renames them."""
     rows = (weight[-1].float().cpu() for weight in module.parameters() if weight.ndim == 2)
     return hashlib.sha256(b"".join(sorted(row.numpy().tobytes() for row in rows))).hexdigest()[:16]

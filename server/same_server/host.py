@@ -86,14 +86,15 @@ class ModelHost:
 
         base, weights = load_model(settings)
         device = base.backend.device
-        self.catalog = Catalog(self.store, base)
-        sharing = Sharing(device, threads)
+        self._sharing = sharing = Sharing(device, threads)
+        self.catalog = Catalog(self.store, base, sharing.chore)
         capacity = Capacity.of(
             device,
             settings.max_running,
             settings.step_tokens,
             settings.resident_routes,
             settings.cache_tokens,
+            settings.draft_tokens,
         )
         self.engine = Engine(base, weights, capacity, sharing.pace_engine)
         self._metrics = Metrics()
@@ -128,9 +129,9 @@ class ModelHost:
         return served.id, served.manifest
 
     async def check(self, source: Path, checked: Path, upload: str, continues: bool) -> Summary:
-        return await slowly(
-            check_dataset, self.engine.base, self.settings, source, checked, upload, continues
-        )
+        arguments = self.engine.base, self.settings, source, checked, upload, continues
+        with self._sharing.chore():
+            return await slowly(check_dataset, *arguments)
 
     async def preview(
         self, checked: Path, summary: Summary, config: TaskConfig, continues: bool

@@ -52,6 +52,7 @@ class State(Collector):
         )
         yield CounterMetricFamily("vllm:generation_tokens", "Of answers.", self._engine.generated)
         yield CounterMetricFamily("vllm:num_preemptions", "Pre-emptions.", scheduler.preemptions)
+        yield CounterMetricFamily("same:guessed_tokens", "That took no step.", self._engine.guessed)
         yield gauge("same:routes_in_use", "Rows of the bank in use.", routes.size - routes.free)
         active = gauge("same:active_checkpoint", "What is being served.", labels=["checkpoint"])
         active.add_metric([self._checkpoint()], 1)

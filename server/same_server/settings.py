@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from same_train.datasets.limits import DatasetLimits
@@ -109,6 +109,9 @@ class Settings(ClusterSettings):
     )
     resident_routes: PositiveInt | None = Field(
         None, description="Tasks in the expert bank at once. Default: 16, or 4 to 8 on a GPU."
+    )
+    draft_tokens: NonNegativeInt | None = Field(
+        None, description="Guessed in a step, from a task's past answers. Default: 11 on a CPU."
     )
     drain_seconds: PositiveInt = Field(30, description="Time for open requests after SIGTERM.")
     keep_failed_hours: PositiveFloat = Field(72, description="How long a job can be retried.")

@@ -1,8 +1,10 @@
-"""How the engine and the trainer share one device."""
+"""How the engine shares one device with the trainer, and with the server's own chores."""
 
 import ctypes
 import multiprocessing
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -22,13 +24,24 @@ class Sharing:
         self._on_gpu, self._threads = device.type == "cuda", threads
         self._serving = multiprocessing.RawValue(ctypes.c_bool)
         self._training = multiprocessing.RawValue(ctypes.c_bool)
+        self._chores: set[object] = set()
+
+    @contextmanager
+    def chore(self) -> Iterator[None]:
+        """For long work on one of the server's other threads, to which the engine leaves a core."""
+        self._chores.add(own := object())
+        try:
+            yield
+        finally:
+            self._chores.remove(own)
 
     def set_training(self, training: bool) -> None:
         self._training.value = training
 
     def pace_engine(self, busy: bool) -> None:
         self._serving.value = busy
-        self._take(self._threads - self._threads // 2 * self._training.value)
+        others = self._threads // 2 * self._training.value + len(self._chores)
+        self._take(max(1, self._threads - others))
 
     def pace_trainer(self) -> None:
         if not self._on_gpu:

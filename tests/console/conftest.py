@@ -1,6 +1,5 @@
 """Chromium, and a connection to the server that a test can stall or cut."""
 
-import shutil
 import socket
 import threading
 from contextlib import suppress
@@ -8,6 +7,8 @@ from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from live import tool
 
 PATIENCE_MILLISECONDS = 120_000
 OFFLINE = [
@@ -23,9 +24,7 @@ OFFLINE = [
 # Not for the whole session: Playwright's event loop would stop other tests from running theirs.
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.skip("The console's tests need chromium on PATH.")
+    chromium = tool("chromium")
     expect.set_options(timeout=PATIENCE_MILLISECONDS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from deployment.tools import ROOT, run, tool
+from deployment.tools import ROOT, run
+from live import tool
 
 
 def pytest_collection_modifyitems(items):

@@ -13,7 +13,8 @@ from pathlib import Path
 from string import Template
 
 from deployment.environments import DEPENDENCIES, Environment
-from deployment.tools import ROOT, run, tool
+from deployment.tools import ROOT, run
+from live import tool
 
 
 def instructions() -> list[tuple[str, str]]:

@@ -9,8 +9,8 @@ from pathlib import Path
 import httpx
 
 from deployment.environments import listening
-from deployment.tools import ROOT, run, tool
-from live import eventually
+from deployment.tools import ROOT, run
+from live import eventually, tool
 
 MONITORING = ROOT / "docker/monitoring"
 PANELS = json.loads((MONITORING / "dashboard.json").read_text())["panels"]

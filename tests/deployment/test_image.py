@@ -15,8 +15,8 @@ import tiny_models
 from deployment.environments import DEPENDENCIES, listening, needed_by
 from deployment.image import Image, assignments, health_command
 from deployment.monitoring import PANELS, hand_over_key, prometheus
-from deployment.tools import ROOT, compose, run, tool
-from live import COLOUR_QUESTION, COLOURS, colour_task, eventually
+from deployment.tools import ROOT, compose, run
+from live import COLOUR_QUESTION, COLOURS, colour_task, eventually, tool
 
 LEFT_TO_COMPILE = "elementwise.add_norm*"
 

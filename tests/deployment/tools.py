@@ -1,20 +1,12 @@
 """The outside programs that these tests run."""
 
 import json
-import os
-import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
+from live import tool
 
 ROOT = Path(__file__).parent.parent.parent
-
-
-def tool(name, path=None):
-    if found := shutil.which(name, path=path):
-        return found
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Needs {name}. .ci/run installs it.")
 
 
 def run(*command, **options) -> str:

@@ -2,18 +2,9 @@ import pytest
 
 from live import QUICK
 from same_client import TaskConfig
-from same_server.evaluation.workbench import Workbench
 from same_train.checkpoints.store import Store
 from same_train.learning import Lesson, learn
 from same_train.methods import DEFAULT
-from same_train.models.options import ModelOptions
-
-
-@pytest.fixture(scope="module")
-def bench(models):
-    made = Workbench(ModelOptions(model=str(models["llava"]), device="cpu"), 4, threads=1)
-    yield made
-    made.close()
 
 
 class School:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -39,8 +40,13 @@ class Served:
 
 
 class Catalog:
-    def __init__(self, store: Store, base: BaseModel) -> None:
-        self._store, self._base = store, base
+    def __init__(
+        self,
+        store: Store,
+        base: BaseModel,
+        chore: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        self._store, self._base, self._chore = store, base, chore
         self._routes: Recent[PackedRoute] = Recent(_HOST_BYTES[base.backend.device.type])
         # One thread, with no helpers of its own, so that a swap leaves the engine its cores.
         self._loader = ThreadPoolExecutor(1, "loader", torch.set_num_threads, (1,))
@@ -113,6 +119,10 @@ class Catalog:
         return served
 
     def _open(self, checkpoint: str) -> Served:
+        with self._chore():
+            return self._check(checkpoint)
+
+    def _check(self, checkpoint: str) -> Served:
         manifest = self._store.manifest(checkpoint)
         manifest.require(self._base.foundation, checkpoint)
         tasks, store = manifest.tasks, self._store
@@ -143,8 +153,9 @@ class Catalog:
         base, key = self._base, stored.key
         if route := self._routes.get(key):
             return route
-        weights = load_route(self._store, stored, base.shape, base.foundation.rank)
-        route = pack_route(key, weights, base.backend)
+        with self._chore():
+            weights = load_route(self._store, stored, base.shape, base.foundation.rank)
+            route = pack_route(key, weights, base.backend)
         size = sum(b.nbytes for layer in route.parts for _, buffers in layer for b in buffers)
         self._routes.put(key, route, size)
         return route

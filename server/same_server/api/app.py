@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from same_server.api import checkpoints, console, errors, status, tasks
+from same_server.api import checkpoints, console, docs, errors, status, tasks
 from same_server.api.guard import NEEDS_KEY, Guard
 from same_server.api.openai import chat, models, responses
 from same_server.api.transport import Relay
@@ -20,15 +20,15 @@ def create_app(service: Service, relay: Relay | None = None) -> FastAPI:
         title="same-serve",
         version=version("same-serve"),
         lifespan=lambda app: service.running(),
+        docs_url=None,
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
         responses=errors.DOCUMENTED,
     )
     app.state.service = service
     _add_model_routes(app, service.host, relay)
     for module in (tasks, checkpoints):
         app.include_router(module.router, dependencies=NEEDS_KEY)
-    for module in (status, console):
+    for module in (status, console, docs):
         app.include_router(module.router)
     app.add_middleware(Guard, keys=service.keys, settings=service.settings)
     return app
