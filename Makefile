@@ -30,8 +30,9 @@ endif
 serve: setup
 	$(BIN)/same serve
 
+# Two test processes share the cores, so idle threads must sleep rather than spin.
 test: setup
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2
 
 lint: setup
 	$(BIN)/ruff check .

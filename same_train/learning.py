@@ -17,8 +17,9 @@ from same_train.checkpoints.manifest import Route, Task, bank_experts
 from same_train.checkpoints.store import Draft, Store
 from same_train.continuing import Earlier
 from same_train.datasets.store import write_dataset
-from same_train.errors import Rejected
+from same_train.errors import Rejected, TrainingFailed
 from same_train.gate.branches import Branches, Sample
+from same_train.gate.features import fingerprint
 from same_train.head_start import EXAMPLES, give_head_start
 from same_train.loop import check_finite, train
 from same_train.methods import DEFAULT, Method
@@ -31,7 +32,7 @@ from same_train.route_weights import RouteWeights, Tensors, experts_of, write_ro
 from same_train.rules.expert_activation import entropy_of, routing_weights
 from same_train.rules.history import History, Inputs
 from same_train.rules.steering import Steering
-from same_train.schedule import Schedule, check_size
+from same_train.schedule import Rows, Schedule, check_size
 from same_train.survey import SURVEYED, new_profile, spread_over, survey
 
 _SAMPLED = 48  # examples that SAME's statistics are taken from
@@ -46,6 +47,8 @@ class Lesson:
     dataset: Sequence[Conversation]
     config: TaskConfig
     method: Method = DEFAULT
+    # Whether it was posted to add to a task. If so, it must not become a task of its own.
+    continues: bool = False
 
 
 def learn(passes: Passes, store: Store, lesson: Lesson, notify: Callable[[Progress], None]) -> str:
@@ -66,10 +69,14 @@ class _Attempt:
         self._passes, self._store, self._draft, self._lesson = passes, store, draft, lesson
         self._base, self._notify, self._started = passes.model.base, notify, time.monotonic()
         task, size = draft.parent.task(lesson.name), len(lesson.dataset)
+        if lesson.continues and task is None:
+            raise TrainingFailed(f"This adds to '{lesson.name}', which is no longer being served.")
         check_size(size, continues=task is not None)
-        self._earlier = Earlier(task, lesson.dataset, passes, store) if task else None
-        anew = self._earlier.answered_anew if self._earlier else ()
-        self._schedule = Schedule.of(lesson.config, size, self._base.shape.hidden, bool(task), anew)
+        prints = [*map(fingerprint, lesson.dataset)]
+        self._earlier = Earlier(task, lesson.dataset, prints, passes, store) if task else None
+        self._rows = self._earlier.rows if self._earlier else Rows([key for key, _ in prints])
+        hidden = self._base.shape.hidden
+        self._schedule = Schedule.of(lesson.config, size, hidden, bool(task), self._rows)
         self._history, self._steps = self._stored_history(), 0
         torch.manual_seed(lesson.config.seed)
 
@@ -82,7 +89,8 @@ class _Attempt:
         gates = self._fit_gate(samples)
 
         self._notify(Progress(stage="choosing experts"))
-        before = earlier.examine(checked) if earlier else self._score(checked)
+        self._passes.route.unload()
+        before = earlier.score(checked) if earlier else self._score(checked)
         start, steering = self._start(samples)
         for _ in range(1 if schedule.held_out else _CORRECTION_ROUNDS):
             weights = self._train(start, steering)
@@ -93,16 +101,17 @@ class _Attempt:
         inputs = self._inputs(schedule.training)
 
         route = write_route(weights, start.experts, self._write)
-        held_out = [*(earlier.rows if earlier else ()), *(checked if schedule.held_out else ())]
+        held_out = [*(earlier.kept if earlier else ()), *(checked if schedule.held_out else ())]
         routes: tuple[Route, ...] = (route,)
         overall, continued = after, None
         if earlier:
-            outcome = earlier.settle(weights, samples, lesson.job, not schedule.held_out)
+            outcome = earlier.settle(weights, samples, checked, lesson.job)
             branches, used, after, overall, continued = outcome
             routes = tuple((*earlier.task.routes, route)[index] for index in used)
         else:
             branches = Branches.empty(self._base.shape.hidden)
             branches = branches.with_cells(samples, 0, lesson.job, new_only=False)
+        branches = branches.with_taught(self._rows.keys[index] for index in schedule.training)
         if lesson.method.guarded and after.loss >= before.loss:
             raise Rejected(
                 f"The loss on {len(checked)} {'held-out' if schedule.held_out else 'posted'} "

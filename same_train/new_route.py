@@ -66,7 +66,8 @@ def new_route(
     history: History,
     inputs: Inputs,
 ) -> Start:
-    routes = [] if method.bank == "separate" else [r for task in tasks for r in task.routes]
+    # A task's later routes may know little but its corrections.
+    routes = [] if method.bank == "separate" else [task.routes[0] for task in tasks]
     paths = {digest: store.verified(digest) for digest in {d for r in routes for d in r.files}}
     stored = [experts_of(route) for route in routes]
     shared = method.bank == "shared" and bool(routes)

@@ -25,12 +25,23 @@ def check_size(examples: int, continues: bool) -> None:
 
 
 @dataclass(frozen=True)
+class Rows:
+    """What is known of a dataset's rows, by their indices."""
+
+    keys: Sequence[int] = ()  # equal for copies of a request, which are held out together
+    left_out: Collection[int] = ()
+    must_train: Collection[int] = ()
+    repeated: Sequence[int] = ()  # extra turns in each epoch
+
+
+@dataclass(frozen=True)
 class Schedule:
     config: TaskConfig
     training: Sequence[int]  # indices into the dataset, shuffled
     held_out: Sequence[int]  # none for corrections, since every one must take effect
     steps: int
     peak_rate: float
+    repeated: Sequence[int]
 
     @classmethod
     def of(
@@ -39,26 +50,37 @@ class Schedule:
         examples: int,
         hidden: int,
         continues: bool = False,
-        must_train: Collection[int] = (),
+        rows: Rows | None = None,
     ) -> "Schedule":
-        order = random.Random(config.seed).sample(range(examples), examples)
+        rows, order = rows or Rows(), random.Random(config.seed).sample(range(examples), examples)
+        order = [index for index in order if index not in rows.left_out]
         corrects = continues and examples <= MOST_CORRECTIONS
-        most = 0 if corrects else min(max(2, examples // 10), _MOST_HELD_OUT)
-        held_out = sorted(order, key=must_train.__contains__)[:most]
-        kept_out = set(held_out)
-        training = [index for index in order if index not in kept_out]
+        most = 0 if corrects else min(max(2, len(order) // 10), _MOST_HELD_OUT)
+        held_out = sorted(order, key=rows.must_train.__contains__)[:most]
+        training = _without(order, held_out, rows.keys or range(examples))
+        # A dataset that is mostly copies has nothing to hold out.
+        if 2 * len(training) < len(order):
+            training = _without(order, held_out, range(examples))
         # Five passes over 50 examples, two over 250, and one from about 1,000 up.
         epochs = config.epochs or max(1, 32 / math.sqrt(len(training)))
-        steps = config.steps or math.ceil(epochs * len(training) / config.batch_size)
+        steps = config.steps or math.ceil(
+            epochs * (len(training) + len(rows.repeated)) / config.batch_size
+        )
         # Adam moves each weight about as far at any width, so a wider model needs a lower rate.
         rate = config.learning_rate or min(5e-3, 2e-3 * 576 / hidden)
-        return cls(config, training, held_out, steps, rate)
+        return cls(config, training, held_out, steps, rate, rows.repeated)
 
     def order(self) -> Iterator[int]:
         """Training examples without end, each once an epoch."""
         generator = random.Random(self.config.seed)
+        epoch = [*self.training, *self.repeated]
         while True:
-            yield from generator.sample(self.training, len(self.training))
+            yield from generator.sample(epoch, len(epoch))
+
+
+def _without(order: Sequence[int], held_out: Sequence[int], keys: Sequence[int]) -> list[int]:
+    barred = {keys[index] for index in held_out}
+    return [index for index in order if keys[index] not in barred]
 
 
 class Clock:

@@ -71,16 +71,16 @@ class Calls:
             chunks = events(self._link, Chunk, request)
             return chunks, await anext(chunks, None)
 
-        request, finished = await self._link.on_disk(prepare), False
+        request, finished = await self._link.on_disk(prepare), 0
         # Only the start is tried again: a second answer need not begin as the first did.
         chunks, chunk = await retrying(self._link, self._retries, begin)
         async with aclosing(chunks):
             while chunk:
                 for piece in chunk.pieces():
-                    finished = piece.finish_reason is not None
+                    finished += piece.finish_reason is not None
                     yield piece
                 chunk = await anext(chunks, None)
-        if not finished:
+        if finished < (options.get("n") or 1):
             raise Unreachable("The connection closed before the answer was finished.")
 
     async def learn(

@@ -40,7 +40,7 @@ def http_options(url: str, key: str | None) -> dict[str, Any]:
     address = httpx.URL(url)
     return {
         "base_url": address,
-        "headers": {"authorization": f"Bearer {key}"} if key else {},
+        "headers": {"authorization": f"Bearer {key.strip()}".encode()} if key else {},
         # A large dataset is checked whole before the server answers.
         "timeout": httpx.Timeout(3600, connect=10),
         # A proxy cannot reach this machine, and must not be shown its key.

@@ -15,6 +15,7 @@ class ChatPiece:
     text: str
     finish_reason: str | None
     gate_confidence: float | None = None
+    index: int = 0  # of the answer, if `n` asked for several
 
 
 class _Delta(BaseModel):
@@ -22,6 +23,7 @@ class _Delta(BaseModel):
 
 
 class _Choice(BaseModel):
+    index: int = 0
     delta: _Delta
     finish_reason: str | None = None
 
@@ -33,7 +35,13 @@ class Chunk(BaseModel):
 
     def pieces(self) -> list[ChatPiece]:
         return [
-            ChatPiece(self.model, own.delta.content or "", own.finish_reason, self.gate_confidence)
+            ChatPiece(
+                self.model,
+                own.delta.content or "",
+                own.finish_reason,
+                self.gate_confidence,
+                own.index,
+            )
             for own in self.choices
         ]
 

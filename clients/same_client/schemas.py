@@ -105,6 +105,7 @@ class Job(BaseModel):
     status: Status
     config: TaskConfig
     examples: int
+    continues: bool = Field(False, description="Whether it adds to a task that was there.")
     files_skipped: list[str] = Field([], description="Of other splits, or with no examples.")
     created: datetime
     started: datetime | None = None

@@ -6,7 +6,7 @@ cell for each answer that recurs, and one for the rest of each job's answers.
 """
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -26,6 +26,7 @@ _DAMPING = 1.0
 # Saving a picture again as a JPEG moves it by 0.2 to 0.4 of that.
 _NEAR = 0.45
 _ROUNDING = 1e-3  # a distance that rounding alone can make
+_FAR = 2.0  # no unit vector is near a point with this in every coordinate
 _FEW_WORDINGS = 16
 _TELLING = 3.0  # the F statistic above which the wording says something of the answer
 
@@ -52,14 +53,17 @@ class Branches:
     scatter: Array  # [2]: its trace for each part, dropped axes included
     apart: Array  # [2]: that usual distance for each part, or 0 while it is unknown
     wordings: Integers  # hashes of the first few distinct texts
-    pins: Integers  # [corrections, 2]: the request's key, the route
+    pins: Integers  # [corrections, 3]: the request's key, a hash of the answer, the route
     pinned: Array  # [corrections, 2, hidden]
+    taught: Integers  # the keys of the rows that the task has trained on
 
     @classmethod
     def empty(cls, hidden: int) -> Self:
         none, integers = np.zeros((0, 2, hidden), np.float32), np.zeros((0, 3), np.int64)
         zeros = np.zeros(2, np.float32)
-        return cls(integers, none, none, zeros, zeros, integers[:, 0], integers[:, :2], none)
+        return cls(
+            integers, none, none, zeros, zeros, integers[:, 0], integers, none, integers[:, 0]
+        )
 
     @classmethod
     def load(cls, arrays: dict[str, Any]) -> Self:
@@ -71,14 +75,14 @@ class Branches:
     def route(self, query: Query, features: Features) -> int:
         if len(self.pins):
             if len(same := np.flatnonzero(self.pins[:, 0] == query.key)):
-                return int(self.pins[same[-1], 1])
+                return int(self.pins[same[-1], 2])
             offsets = self.pinned - point(features)
             reach = np.maximum(_NEAR * self.apart, _ROUNDING)
             distances = np.einsum("pkh,pkh->pk", offsets, offsets) / reach**2
             furthest = distances[:, self._parts].max(1)
             # Of two corrections that are as near, the later one stands.
             if furthest[nearest := len(furthest) - 1 - furthest[::-1].argmin()] <= 1:
-                return int(self.pins[nearest, 1])
+                return int(self.pins[nearest, 2])
         return int(self.cells[self.cell(features), 2])
 
     def cell(self, features: Features) -> int:
@@ -96,8 +100,9 @@ class Branches:
         groups: dict[int, list[Array]] = {}
         for sample in samples:
             answer = short_hash(sample.answer)
-            rare = counts[sample.answer] < _FEWEST_IN_A_CELL and answer not in known
-            if not (new_only and (rare or answer in known)):
+            rare = counts[sample.answer] < _FEWEST_IN_A_CELL
+            # A few rows of a known answer teach `route` too little to take it over.
+            if not ((answer in known and (rare or new_only)) or (rare and new_only)):
                 cell = short_hash(job) if rare else answer
                 groups.setdefault(cell, []).append(point(sample.features))
         # A few stray answers beside a closed set make no cell.
@@ -127,10 +132,20 @@ class Branches:
             wordings=np.array(list(dict.fromkeys(texts))[: _FEW_WORDINGS + 1], np.int64),
         )
 
-    def with_pins(self, samples: Sequence[Sample], route: int) -> Self:
-        pins = np.concatenate([self.pins, [(sample.query.key, route) for sample in samples]])
-        points = np.concatenate([self.pinned, [point(sample.features) for sample in samples]])
-        return replace(self, pins=pins, pinned=points)
+    def with_pins(self, samples: Sequence[Sample], route: int, exact: bool) -> Self:
+        """An `exact` pin takes only its very own request."""
+        if not samples:
+            return self
+        added = [(sample.query.key, short_hash(sample.answer), route) for sample in samples]
+        points = np.stack([point(sample.features) for sample in samples])
+        # Features that cannot tell the task's requests apart cannot find a correction either.
+        if exact or not self.apart.any():
+            points = np.full_like(points, _FAR)
+        pins, pinned = np.concatenate([self.pins, added]), np.concatenate([self.pinned, points])
+        return replace(self, pins=pins, pinned=pinned)
+
+    def with_taught(self, keys: Iterable[int]) -> Self:
+        return replace(self, taught=np.union1d(self.taught, np.fromiter(keys, np.int64)))
 
     def without_pins(self, keys: Collection[int]) -> Self:
         kept = np.array([key not in keys for key in self.pins[:, 0].tolist()], bool)
@@ -144,9 +159,11 @@ class Branches:
 
     def compacted(self) -> tuple[Self, list[int]]:
         """Numbers the routes that are still in use from 0, and returns their old numbers."""
-        used, cells, pins = np.union1d(self.cells[:, 2], self.pins[:, 1]), self.cells, self.pins
-        cells = np.column_stack([cells[:, :2], np.searchsorted(used, cells[:, 2])])
-        pins = np.column_stack([pins[:, 0], np.searchsorted(used, pins[:, 1])])
+        used = np.union1d(self.cells[:, 2], self.pins[:, 2])
+        cells, pins = (
+            np.column_stack([own[:, :2], np.searchsorted(used, own[:, 2])])
+            for own in (self.cells, self.pins)
+        )
         return replace(self, cells=cells, pins=pins), used.tolist()
 
     @cached_property

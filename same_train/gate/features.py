@@ -1,8 +1,9 @@
 """What the gate looks at. The engine and the trainer each run the model; both pool it here."""
 
 import hashlib
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,8 @@ class Query:
     text: str
     system: str
     picture: Picture | None
+    # The same only for the same whole conversation, letter case and spacing aside.
+    key: int = field(default=0, compare=False)
 
     @classmethod
     def of(cls, conversation: Conversation) -> "Query":
@@ -41,17 +44,16 @@ class Query:
             turns.pop()
         system = "\n".join(message.text for message in conversation if message.role == "system")
         pictures = pictures_in(conversation)
-        return cls(turns[-1].text if turns else "", system, pictures[-1] if pictures else None)
-
-    @property
-    def key(self) -> int:
-        """The same for the same question about the same picture."""
-        question = " ".join(self.text.casefold().split())
-        return short_hash(f"{self.picture and self.picture.digest} {question}")
+        whole = [
+            (turn.role, turn.text.casefold().split(), [own.digest for own in turn.pictures])
+            for turn in conversation
+        ]
+        text, picture = turns[-1].text if turns else "", pictures[-1] if pictures else None
+        return cls(text, system, picture, short_hash(json.dumps(whole)))
 
 
 def short_hash(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], signed=True)
+    return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:8], signed=True)
 
 
 def exchanges(conversation: Conversation) -> list[tuple[Query, str]]:
@@ -61,6 +63,14 @@ def exchanges(conversation: Conversation) -> list[tuple[Query, str]]:
         for index, message in enumerate(conversation)
         if message.role == "assistant" and message.supervised
     ]
+
+
+def fingerprint(conversation: Conversation) -> tuple[int, int]:
+    """Hashes of an example's last request, and of its answer."""
+    last = max(
+        at for at, turn in enumerate(conversation) if turn.role == "assistant" and turn.supervised
+    )
+    return Query.of(conversation[:last]).key, short_hash(conversation[last].text)
 
 
 def _only_points(turn: Message) -> bool:

@@ -66,7 +66,8 @@ class Run(BaseModel):
         return (self.tasks, ours) == (other.tasks, theirs)
 
     def save(self, path: Path) -> None:
-        path.write_text(self.model_dump_json(indent=1) + "\n")
+        (unfinished := path.with_suffix(".tmp")).write_text(self.model_dump_json(indent=1) + "\n")
+        unfinished.replace(path)
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from same_server.host import Host
-from same_server.jobs.queue import JobQueue
+from same_server.job_queue import JobQueue
 from same_server.keys import Keys
 
 logger = logging.getLogger(__name__)

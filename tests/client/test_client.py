@@ -70,6 +70,10 @@ def test_chat_previews_and_checkpoints(connect, dataset, tmp_path):
     assert client.wait("orders") == client.job("orders") == client.jobs()[1]
 
 
+def test_a_key_may_come_straight_from_its_file(connect, server):
+    assert connect(key=f"{server.key}\n").jobs()
+
+
 def test_errors_are_typed_and_not_tried_again(connect, relay, dataset):
     client, stranger = connect(), connect(key="wrong")
     for kind, status, call in [
@@ -86,6 +90,9 @@ def test_errors_are_typed_and_not_tried_again(connect, relay, dataset):
         assert isinstance(copy, same_client.Refused) and copy.status == status
         assert str(copy) == caught.value.detail.message
 
+    relay.faults.append(answer(404))  # a second try would reach the server, and succeed
+    with pytest.raises(same_client.ClientError):
+        connect().jobs()
     relay.faults += [answer(200, body="<html>")] * 2
     for call in (connect().jobs, lambda: connect().wait("orders")):
         with pytest.raises(same_client.WrongServer):

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 from playwright.sync_api import expect
 
-from live import QUICK, colour_task, llava_row, text_task
+from live import QUICK, colour_task, eventually, llava_row, text_task
 from same_client.schemas import (
     Checkpoint,
     CheckpointList,
@@ -256,7 +256,8 @@ def test_a_tasks_whole_life_by_keyboard_alone(visit, new_server, tmp_path):
 
         teach_by_keyboard(page, text_task(tmp_path / "hours.json", question, "till six"), QUICK)
 
-        # The trainer takes seconds to start, and this takes far less.
+        trainer = eventually(server.trainer)
+        trainer.suspend()  # or the job could end first
         key_in(page, "button", "Cancel")
         key_in(page, "button", "Cancel the job")
         expect(page.get_by_role("article")).to_contain_text("Cancelled")

@@ -120,9 +120,14 @@ def test_a_dry_run_shows_what_was_understood(server, tmp_path):
     dry_run = server.same("learn", tmp_path, "--dry-run", "--name", "colours")
     shown = dry_run.stdout
     assert "continues the task 'colours'" in dry_run.stderr
-    assert "10 examples (2 held out), 10 pictures, 2 distinct answers" in shown
+    assert "10 examples (0 held out), 10 pictures, 2 distinct answers" in shown
     assert "USER: <image>\n" in shown and "ASSISTANT:[[ blue</s>]]" in shown
     assert len(server.http.get("/tasks").json()["data"]) == 2
+
+
+def test_a_name_that_comes_from_the_path_never_continues_a_task(server, tmp_path):
+    refused = server.same("learn", text_task(tmp_path / "orders.json", "Other {}", "yes"))
+    assert refused.returncode == 2 and "--name orders" in refused.stderr
 
 
 def test_a_files_text_never_reaches_the_terminal_as_escapes(server, tmp_path):

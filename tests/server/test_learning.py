@@ -1,6 +1,7 @@
 """Posting tasks to a live server, and what becomes of them."""
 
 import json
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -187,3 +188,20 @@ def test_a_bad_post_is_refused_before_any_job(server, tmp_path, name, rows, conf
         assert cause in response.json()["error"]["message"]
     assert str(server.data_dir) not in response.text
     assert len(server.http.get("/tasks").json()["data"]) == 2
+
+
+def test_an_upload_that_is_abandoned_during_its_check_makes_no_job(own, tmp_path):
+    task = text_task(tmp_path / "many.json", "Count {}", "no", rows=20_000)
+    request = own.http.build_request(
+        "POST", "/tasks", data={"name": "dropped"}, files={"file": (task.name, task.read_bytes())}
+    )
+    head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
+
+    def is_being_checked():
+        return list((own.data_dir / "scratch").glob("*/upload"))
+
+    with socket.create_connection(("127.0.0.1", request.url.port)) as connection:
+        connection.sendall(f"POST /tasks HTTP/1.1\r\n{head}\r\n".encode() + request.read())
+        eventually(is_being_checked)
+    eventually(lambda: not is_being_checked())
+    assert own.http.get("/tasks/dropped").status_code == 404

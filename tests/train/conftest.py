@@ -13,9 +13,11 @@ class School:
     def __init__(self, bench, folder):
         self.bench, self.store, self._jobs = bench, Store(folder), 0
 
-    def teach(self, name, rows, method=DEFAULT, **config):
+    def teach(self, name, rows, method=DEFAULT, continues=False, **config):
         self._jobs += 1
-        lesson = Lesson(name, f"job.{self._jobs}", rows, TaskConfig(**QUICK | config), method)
+        lesson = Lesson(
+            name, f"job.{self._jobs}", rows, TaskConfig(**QUICK | config), method, continues
+        )
         return self.store.manifest(learn(self.bench.passes, self.store, lesson, lambda _: None))
 
     def ask(self, rows, model="same"):

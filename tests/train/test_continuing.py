@@ -7,7 +7,7 @@ from PIL import Image
 
 from same_train.chat import Message, Picture
 from same_train.datasets.store import Dataset
-from same_train.errors import InvalidDataset, Rejected
+from same_train.errors import InvalidDataset, Rejected, TrainingFailed
 from tiny_models import picture
 
 COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255), "green": (0, 255, 0), "white": (255,) * 3}
@@ -87,3 +87,32 @@ def test_a_job_that_contradicts_the_earlier_ones_is_rejected(school):
 def test_only_a_task_that_exists_can_take_a_few_rows(school):
     with pytest.raises(InvalidDataset, match="at least 8"):
         school.teach("colours", rows(["red"], 3))
+    with pytest.raises(TrainingFailed, match="no longer being served"):
+        school.teach("colours", rows(["red"], 20), continues=True)
+
+
+def test_a_correction_stays_its_own_where_the_gate_sees_no_difference(school):
+    """The matter is in an earlier turn, which the gate does not read."""
+
+    def chat(number, answer):
+        turns = f"Order {number}", "ok", "And so?", answer
+        roles = ["user", "assistant"] * 2
+        return [Message(r, (t,), t != "ok") for r, t in zip(roles, turns, strict=True)]
+
+    school.teach("orders", [chat(number, "sent") for number in range(30)])
+    (task,) = school.teach("orders", [chat(77, "lost")], epochs=None).tasks
+    assert (task.report.continued.superseded, task.report.continued.earlier_rows) == (0, 3)
+    assert school.texts([chat(77, ""), chat(78, "")]) == ["lost", "sent"]
+
+
+def test_the_old_rows_and_a_correction_can_be_posted_again_beside_new_ones(school):
+    old, correction = rows(["red", "blue"], 40), shown(900, "red", "blue")
+    school.teach("colours", old)
+    school.teach("colours", [correction], epochs=None)
+    new = rows(["green", "white"], 40, first=100)
+    (task,) = school.teach("colours", [*old, correction, *new], epochs=4).tasks
+    assert (task.report.continued.superseded, task.report.continued.earlier_rows) == (0, 4)
+    with Dataset(school.store.verified(task.held_out)) as held_out:
+        assert {row[-1].text for row in list(held_out)[4:]} <= {"green", "white"}
+    unseen = [correction, *rows(list(COLOURS), 8, first=500)]
+    assert school.texts(unseen) == answers(unseen)

@@ -3,7 +3,7 @@ import pytest
 from same_client import TaskConfig
 from same_client.schemas import Progress
 from same_train.progress import Tracker
-from same_train.schedule import Clock, Schedule
+from same_train.schedule import Clock, Rows, Schedule
 
 
 def rates(examples, held_out_loss, **config):
@@ -31,7 +31,7 @@ def test_a_run_that_stops_improving_cools_down_early_unless_its_length_was_given
 
 
 def test_rows_that_answer_anew_are_never_held_out():
-    schedule = Schedule.of(TaskConfig(), 100, 576, continues=True, must_train=range(90))
+    schedule = Schedule.of(TaskConfig(), 100, 576, continues=True, rows=Rows(must_train=range(90)))
     assert sorted(schedule.held_out) == list(range(90, 100))
     assert sorted(schedule.training) == list(range(90))
 
@@ -43,3 +43,10 @@ def test_the_loss_curve_stays_short_and_covers_the_whole_run():
         tracker(Progress(stage="training", done=step, total=1000, loss=step))
     assert sent[-1].losses == [4.5 + 8 * point for point in range(125)]
     assert sent[0].seconds_left is None and sent[-1].seconds_left == 0
+
+
+def test_no_copy_of_a_held_out_request_is_trained_on():
+    keys = [index % 50 for index in range(200)]
+    schedule = Schedule.of(TaskConfig(), 200, 576, rows=Rows(keys))
+    held_out, trained = ({keys[at] for at in own} for own in (schedule.held_out, schedule.training))
+    assert not held_out & trained and len(held_out | trained) == 50

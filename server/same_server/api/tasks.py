@@ -8,8 +8,9 @@ from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Form, Header, Response, UploadFile
+from fastapi import APIRouter, Form, Header, Request, Response, UploadFile
 from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
 
 from same_client.schemas import ENDED, Deleted, Job, JobList, Preview, TaskConfig, TaskName
 from same_server.api.errors import invalid
@@ -30,6 +31,7 @@ Config = Annotated[str | None, Form(description="A TaskConfig, as JSON.")]
 
 @router.post("", status_code=202)
 async def post_task(
+    request: Request,
     service: TheService,
     name: Annotated[TaskName, Form()],
     file: UploadFile,
@@ -45,7 +47,11 @@ async def post_task(
             return job
         continues = await asyncio.to_thread(service.store.has_task, name)
         checked, summary = await _checked(service, file, source, continues)
-        return await service.jobs.add(new_job(name, options, summary), checked, key, digest)
+        # Whoever hung up during the check has changed their mind, or will post again.
+        if await request.is_disconnected():
+            raise ClientDisconnect
+        job = new_job(name, options, summary, continues)
+        return await service.jobs.add(job, checked, key, digest)
 
 
 @router.post("/preview")

@@ -2,7 +2,7 @@
 
 from same_client import TaskConfig
 from same_server.cli import output
-from same_server.cli.naming import AsJson, DatasetPath, Name, task_name
+from same_server.cli.naming import AsJson, DatasetPath, Name, check_meant, task_name
 from same_server.settings import Settings, TeamSettings
 
 
@@ -25,7 +25,8 @@ def train(
     from same_server.jobs.table import JobTable
     from same_train.checkpoints.store import Store
 
-    name, store = task_name(path, name), Store(settings.data_dir)
+    given, name, store = name, task_name(path, name), Store(settings.data_dir)
+    check_meant(name, given, store.has_task(name))
     table = JobTable(settings.data_dir)
     with store.scratch() as folder, output.progress_bar() as show:
         if settings.processes:

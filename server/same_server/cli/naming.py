@@ -26,3 +26,12 @@ def task_name(path: Path, given: str | None) -> str:
         return check_task_name(given or re.sub(r"[^\w-]+", "_", unaccented).strip("_")[:64])
     except ValueError as error:
         raise InvalidInput(f"Choose another --name: {error}.") from None
+
+
+def check_meant(name: str, given: str | None, taken: bool) -> None:
+    """Two datasets' files may well be named alike, so only --name continues a task."""
+    if taken and not given:
+        raise InvalidInput(
+            f"There is already a task named '{name}'. To add to it, give --name {name}. For a "
+            "new task, give another --name."
+        )

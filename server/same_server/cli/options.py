@@ -40,6 +40,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             function(**arguments)
         except ValidationError as error:
             raise stop("; ".join(map(_fault, error.errors())), BAD_INPUT) from None
+        except UnicodeEncodeError as error:
+            raise stop(f"{error.object[:100]!a} is not valid UTF-8.", BAD_INPUT) from None
         except BrokenPipeError:
             raise  # typer ends quietly, as a pipe into `head` expects
         except KeyboardInterrupt as interruption:

@@ -16,7 +16,7 @@ from same_client import Job, TaskConfig, Unreachable
 from same_client.hosts import is_loopback
 from same_client.schemas import Progress
 from same_server.cli import output
-from same_server.cli.naming import AsJson, DatasetPath, Name, task_name
+from same_server.cli.naming import AsJson, DatasetPath, Name, check_meant, task_name
 from same_server.settings import DEFAULT_DATA_DIR, DatasetSettings, Settings
 from same_train.errors import InvalidInput
 
@@ -65,16 +65,18 @@ def learn(
 ) -> None:
     """Teach the server a task, or more of one, and follow the job.
 
-    Under the name of a task that is being served, it continues that task. Ctrl-C leaves the job
+    With the --name of a task that is being served, it continues that task. Ctrl-C leaves the job
     running.
     """
     from same_train.datasets.bundle import bundle
 
-    name = task_name(path, name)
+    given, name = name, task_name(path, name)
     with connection.open() as client, output.progress_bar() as show:
         # This also shows a wrong key before a long upload, not after.
-        if any(own.active and name in own.tasks for own in client.checkpoints()):
-            output.err.print(f"This continues the task '{name}'. For a new task, give a --name.")
+        taken = any(own.active and name in own.tasks for own in client.checkpoints())
+        check_meant(name, given, taken and not dry_run)
+        if taken:
+            output.err.print(f"This continues the task '{name}'.")
         show(Progress(stage="packing the dataset"))
         with bundle(path, DatasetSettings().dataset_limits) as file:
             size = file.stat().st_size

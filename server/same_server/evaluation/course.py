@@ -45,7 +45,10 @@ class Course:
         self._run = _blank_run(bench, plan.tasks, plan.preset, plan.config.seed, settings)
         if (folder / RUN_FILE).exists():
             saved = Run.load(folder / RUN_FILE)
-            if (saved.settings, saved.tasks) != (self._run.settings, self._run.tasks):
+            if not (
+                (saved.settings, saved.tasks) == (self._run.settings, self._run.tasks)
+                and self._scored_alike(saved)
+            ):
                 raise Conflict(f"{folder} holds a run with other settings. Choose another --out.")
             self._run = saved
 
@@ -63,6 +66,13 @@ class Course:
                 self._score(examiner, stage, datasets[0])
                 run.save(self._folder / RUN_FILE)
         return run
+
+    def _scored_alike(self, saved: Run) -> bool:
+        """Whether it has all the scores so far that this plan asks for."""
+        rows = list(enumerate(saved.matrix))[: len(saved.lessons)]
+        full = self._method.data == "joint" or all(None not in row[: at + 1] for at, row in rows)
+        rerouted = all(drift.rerouted_score is not None for drift in saved.drift[1:])
+        return (full or self._plan.matrix == "ends") and (rerouted or not self._plan.rerouting)
 
     def _learn(self, datasets: Sequence[Dataset]) -> LessonResult:
         base, passes, config = self._bench.base, self._bench.passes, self._plan.config

@@ -87,7 +87,7 @@ class Examiner:
             return conversation
 
         room = self._engine.context - len(self._engine.base.renderer.question(conversation).tokens)
-        ask = Ask(model, given, Sampling(temperature=0), max_tokens=min(most, room))
+        ask = Ask(model, given, Sampling(temperature=0), max_tokens=max(1, min(most, room)))
         async with self._answerer.answer(ask) as reply:
             text = "".join([piece.text async for piece in reply])
         name = reply.model.removeprefix("same:").partition("@")[0]

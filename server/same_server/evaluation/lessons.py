@@ -34,9 +34,13 @@ def next_lesson(
 ) -> Lesson:
     """For the last of `datasets`. Whatever the method, a task accounts for the same steps."""
     *earlier, own = datasets
+    steps = [Schedule.of(config, len(dataset), hidden).steps for dataset in datasets]
+    # Giving the steps also turns early stopping off.
+    config = config.model_copy(
+        update={"steps": sum(steps) if method.data == "joint" else steps[-1]}
+    )
     if method.data == "own":
         return Lesson(name, f"eval.{name}", own, config, method)
-    steps = [Schedule.of(config, len(dataset), hidden).steps for dataset in datasets]
     rows, generator = [(own, row) for row in range(len(own))], random.Random(config.seed)
     for dataset in earlier:
         count = len(dataset)
@@ -44,6 +48,4 @@ def next_lesson(
             replayed = len(own) * _REPLAYED_SHARE / (1 - _REPLAYED_SHARE)
             count = min(count, round(replayed / len(earlier)))
         rows += [(dataset, row) for row in generator.sample(range(len(dataset)), count)]
-    total = sum(steps) if method.data == "joint" else steps[-1]
-    config = config.model_copy(update={"steps": total})
     return Lesson(name, f"eval.{name}", _Mixture(rows), config, method)

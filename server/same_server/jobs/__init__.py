@@ -1,1 +1,1 @@
-"""The job queue and the trainer process."""
+"""Jobs: their intake, their table and the trainer process."""

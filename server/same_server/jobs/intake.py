@@ -34,13 +34,14 @@ def check_dataset(
     return summary
 
 
-def new_job(name: str, config: TaskConfig, summary: Summary) -> Job:
+def new_job(name: str, config: TaskConfig, summary: Summary, continues: bool = False) -> Job:
     return Job(
         id=f"job.{secrets.token_hex(6)}",  # no task's name has a dot
         name=name,
         status="queued",
         config=config,
         examples=summary.examples,
+        continues=continues,
         files_skipped=list(summary.files_skipped[:100]),
         created=datetime.now(UTC),
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from same_client.schemas import Job, Status
+from same_client.schemas import Job
 from same_train.errors import NotFound, check_format
 
 FORMAT = 1
@@ -49,9 +49,9 @@ class JobTable:
         with self._connect() as database:
             database.execute("DELETE FROM jobs WHERE id = ?", (job.id,))
 
-    def all(self, status: Status | None = None) -> list[Job]:
+    def all(self) -> list[Job]:
         """Oldest first."""
-        return self._select("? IN (status, '')", status or "")
+        return self._select("TRUE")
 
     def find(self, reference: str) -> Job:
         """By its id, or the latest job of the task with that name."""
@@ -68,10 +68,10 @@ class JobTable:
             query = "SELECT id, upload_digest FROM jobs WHERE idempotency_key = ?"
             return database.execute(query, (key,)).fetchone()
 
-    def _select(self, condition: str, value: str) -> list[Job]:
+    def _select(self, condition: str, *values: str) -> list[Job]:
         with self._connect() as database:
             query = f"SELECT job FROM jobs WHERE {condition} ORDER BY rowid"
-            return [Job.model_validate_json(row[0]) for row in database.execute(query, (value,))]
+            return [Job.model_validate_json(row[0]) for row in database.execute(query, values)]
 
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:

@@ -74,7 +74,7 @@ def learn(
 
     store = Store(settings.data_dir, settings.keep_checkpoints)
     with Dataset(dataset) as examples:
-        lesson = learning.Lesson(job.name, job.id, examples, job.config)
+        lesson = learning.Lesson(job.name, job.id, examples, job.config, continues=job.continues)
         learning.learn(Passes(model, job.config.batch_size), store, lesson, notify)
 
 

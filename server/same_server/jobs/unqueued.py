@@ -32,7 +32,8 @@ def learn_dataset(
 
     def admit() -> Job:
         continues = store.has_task(name)
-        return new_job(name, config, check_dataset(base, settings, path, examples, None, continues))
+        summary = check_dataset(base, settings, path, examples, None, continues)
+        return new_job(name, config, summary, continues)
 
     notify(Progress(stage="checking the dataset"))
     job = Team().lead(admit)

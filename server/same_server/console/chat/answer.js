@@ -66,8 +66,11 @@ export class Answer {
     fill(this.#body);
     fill(this.#ending);
     try {
-      if ((await this.#stream()) === "length") this.#note("Cut off: the context is full.");
-      else if (!this.text) this.#note("The answer was empty.");
+      if ((await this.#stream()) === "length") {
+        // Kept in the conversation, it would leave no room for the next question.
+        this.#failed = true;
+        this.#note("Cut off: the context is full.");
+      } else if (!this.text) this.#note("The answer was empty.");
     } catch (error) {
       if (this.#stopper.signal.aborted) this.#note("Stopped.");
       else this.#fail(error);
