@@ -13,7 +13,7 @@ from same_train.checkpoints.store import Store
 from same_train.datasets.store import Dataset
 from same_train.errors import Rejected
 from same_train.gate.branches import Branches, Sample
-from same_train.gate.features import exchanges, fingerprint
+from same_train.gate.features import exchanges, fingerprint, short_hash
 from same_train.passes import Mark, Passes, score_of
 from same_train.route_weights import RouteWeights, load_route
 from same_train.schedule import MOST_CORRECTIONS, Rows
@@ -88,8 +88,12 @@ class Earlier:
         """As the task is served now."""
         return score_of(self._marked(rows, self._survey(rows), self._served))
 
-    def nearest_route(self, samples: Sequence[Sample]) -> int:
-        """The one to train on from. A route that holds only corrections is never it."""
+    def nearest_route(self, samples: Sequence[Sample]) -> int | None:
+        """The one to train on from, or None if new classes are better served by fresh experts."""
+        known, counts = self._served.cells[:, 0].tolist(), Counter(own.answer for own in samples)
+        new = sum(n for answer, n in counts.items() if n > 1 and short_hash(answer) not in known)
+        if not self._corrects and len(known) > 1 and 4 * new >= len(samples):
+            return None
         routes = (self._served.cells[self._served.cell(s.features), 2] for s in samples)
         return Counter(map(int, routes)).most_common(1)[0][0]
 

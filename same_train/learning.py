@@ -23,7 +23,7 @@ from same_train.gate.features import fingerprint
 from same_train.head_start import EXAMPLES, give_head_start
 from same_train.loop import check_finite, train
 from same_train.methods import DEFAULT, Method
-from same_train.new_route import FRESH, Start, new_route
+from same_train.new_route import Start, new_route
 from same_train.older_tasks import offer_new_versions
 from same_train.passes import Passes, score_of
 from same_train.progress import Tracker
@@ -121,15 +121,14 @@ class _Attempt:
         others = self._older_tasks(start, weights, route)
 
         self._notify(Progress(stage="saving"))
-        fresh = sum(label == FRESH for _, label in start.experts[0])
         report = TaskReport(
             trained_on=len(schedule.training),
             held_out=len(schedule.held_out),
             steps=self._steps,
             before=before,
             after=after,
-            fresh_experts=fresh,
-            older_experts=fmean(map(len, start.experts)) - fresh,
+            fresh_experts=start.fresh,
+            older_experts=fmean(map(len, start.experts)) - start.fresh,
             seconds=time.monotonic() - self._started,
             losses=self._notify.curve,
             routing_entropy=_routing_entropy(inputs, weights),
@@ -169,8 +168,7 @@ class _Attempt:
         method, earlier = self._lesson.method, self._earlier
         self._passes.route.unload()
         inputs = self._inputs(self._schedule.training) if method.rules else {}
-        if earlier:
-            nearest = earlier.nearest_route(samples)
+        if earlier and (nearest := earlier.nearest_route(samples)) is not None:
             start = Start(earlier.weights(nearest), experts_of(earlier.task.routes[nearest]))
         else:
             tasks, fresh = self._draft.parent.tasks, self._lesson.config.fresh_experts
@@ -179,7 +177,7 @@ class _Attempt:
             if method.head_start:
                 examples = [*map(self._example, self._schedule.training[:EXAMPLES])]
                 give_head_start(self._passes, examples, start.weights, fresh)
-        steering = Steering(method, self._history, start.frozen)
+        steering = Steering(method, self._history, start.frozen, start.fresh)
         steering.observe(inputs)
         self._passes.route.load(start.for_training())
         return start, steering

@@ -18,6 +18,7 @@ from same_train.render import Prompt
 from same_train.schedule import Clock, Schedule
 
 _GROUPED_BATCHES = 16
+_ANSWER_GRAIN = 32  # tokens
 
 
 class Step(NamedTuple):
@@ -83,9 +84,14 @@ def _batches(schedule: Schedule, example: Callable[[int], Prompt]) -> Iterator[l
     # Within one epoch, or sorting would put an example beside its own repeats.
     count = max(1, min(_GROUPED_BATCHES, len(schedule.training) // size))
     while True:
-        group = sorted(map(example, islice(order, size * count)), key=lambda e: len(e.tokens))
+        group = sorted(map(example, islice(order, size * count)), key=_length)
         batches = [group[start : start + size] for start in range(0, len(group), size)]
         yield from generator.sample(batches, len(batches))
+
+
+def _length(example: Prompt) -> int:
+    """An answer's exact length gives its class away, and batches of one class train badly."""
+    return len(example.tokens) - len(example.answers) % _ANSWER_GRAIN
 
 
 def _fit_in_memory(model: FrozenModel, batch: Sequence[Prompt]) -> None:

@@ -40,6 +40,10 @@ class Start:
     # For each layer, the only slots that run in training. The others come back for inference.
     active: Sequence[Sequence[int]] = ()
 
+    @property
+    def fresh(self) -> int:
+        return sum(label == FRESH for _, label in self.experts[0])
+
     def for_training(self) -> RouteWeights:
         if not self.active:
             return self.weights

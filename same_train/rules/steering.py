@@ -12,12 +12,15 @@ from same_train.rules.spectral_routing import steer_router
 
 
 class Steering:
-    """`frozen` lists, for each layer, the slots of experts that run but are not trained."""
+    """`frozen` lists, for each layer, the slots of experts that run but are not trained.
+
+    The last `fresh` experts of a layer serve no earlier task, so rule 2 leaves them alone.
+    """
 
     def __init__(
-        self, method: Method, history: History, frozen: Sequence[Sequence[int]] = ()
+        self, method: Method, history: History, frozen: Sequence[Sequence[int]] = (), fresh: int = 0
     ) -> None:
-        self._method, self._frozen = method, frozen
+        self._method, self._frozen, self._fresh = method, frozen, fresh
         self._earlier = self._current = history.covariances  # Cᵗ⁻¹ and Cᵗ
 
     def observe(self, inputs: Inputs) -> None:
@@ -39,11 +42,12 @@ class Steering:
         a, router, by_expert = projection.a, projection.router, (projection.experts, -1)
         if 1 in rules:
             shrink[router] = steer_router(shrink[router], self._current[place], form)
-        if 2 in rules and len(earlier.values):
-            shrink[a] = scale_a(shrink[a], earlier, form)
+        if 2 in rules and len(earlier.values) and (count := projection.experts - self._fresh):
+            older = slice(count * expand.shape[1] // projection.experts)
+            shrink[older] = scale_a(shrink[older], earlier, form)
             if not form.published:
-                weights = projection.shrink[a].unflatten(0, by_expert)
-                expand.copy_(scale_b(expand, weights, earlier, form))
+                weights = projection.shrink[older].unflatten(0, (count, -1))
+                expand[:, older] = scale_b(expand[:, older], weights, earlier, form)
         if self._frozen:
             slots = list(self._frozen[place[0]])
             shrink[a].unflatten(0, by_expert)[slots] = 0

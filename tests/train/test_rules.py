@@ -153,10 +153,10 @@ def test_the_rules_reach_every_gradient_once_there_is_a_history(attached):
     assert later.experts_made == 8
     close(later.importance.sum(1), torch.full((2,), 2.0))
 
-    def changed(history, method=DEFAULT):
+    def changed(history, method=DEFAULT, fresh=0):
         for parameter in route.parameters():
             parameter.grad = torch.ones_like(parameter)
-        (steering := Steering(method, history)).observe(inputs)
+        (steering := Steering(method, history, fresh=fresh)).observe(inputs)
         steering.apply(route)
         return {
             tuple(
@@ -172,3 +172,7 @@ def test_the_rules_reach_every_gradient_once_there_is_a_history(attached):
     assert changed(later, PRESETS["paper"]) == {(True, True, False)}
     assert changed(later, PRESETS["paper-rule-1"]) == {(True, False, False)}
     assert changed(later, PRESETS["moelora"]) == {(False, False, False)}
+    changed(later, fresh=2)
+    down = route.layers[0]["down"][0]
+    for by_expert in (down.shrink.grad[down.a], down.expand.grad.T):
+        assert [bool((own != 1).any()) for own in by_expert.split(8)] == [True] * 6 + [False] * 2
