@@ -14,6 +14,8 @@ from same_train.chat import Conversation, Message, Picture, pictures_in
 from same_train.errors import ContextTooLong, InvalidInput
 from same_train.models.family import Family
 
+_MOST_FORMS = 256
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -59,6 +61,7 @@ class Renderer:
             for text, number in specials.items()
         }
         self._special = re.compile("|".join(map(re.escape, sorted(specials, key=len)[::-1])))
+        self._lengths: dict[object, int] = {}
         self._longest_token = max(map(len, self.tokenizer.backend_tokenizer.get_vocab()))
 
     def question(self, conversation: Conversation) -> Prompt:
@@ -73,6 +76,19 @@ class Renderer:
         end = whole.answers[-1] + 1
         pictures = {start: picture for start, picture in whole.pictures.items() if start < end}
         return Prompt(whole.tokens[:end], pictures, whole.answers)
+
+    def check(self, conversation: Conversation) -> None:
+        """Refuses what `example` would, and seldom needs to render.
+
+        A token is at least a byte, so a conversation fits if its bytes do, beside the whole of
+        another that has the same turns and parts.
+        """
+        form = tuple((m.role, m.supervised, *map(type, m.parts)) for m in conversation)
+        typed = sum(len(message.text.encode()) + len(message.parts) for message in conversation)
+        if typed + self._lengths.get(form, self.context) > self.context:
+            self.example(conversation)
+            if len(self._lengths) < _MOST_FORMS and form not in self._lengths:
+                self._lengths[form] = len(self._render(conversation, open_answer=False).tokens)
 
     def plain(self, text: str) -> list[int]:
         """The tokens of `text` alone."""

@@ -121,6 +121,20 @@ def test_too_long_gives_both_numbers(family):
         Renderer(family, 20).question([Message("user", ("one two three " * 8,))])
 
 
+def test_the_quick_check_refuses_exactly_what_rendering_does(family):
+    def refuses(attempt, text):
+        try:
+            attempt([Message("user", (text,)), Message("assistant", ("yes",))])
+        except ContextTooLong:
+            return True
+        return False
+
+    renderer, texts = Renderer(family, 120), [own * n for own in "a🙂é" for n in range(1, 130)]
+    expected = [refuses(renderer.example, text) for text in texts]
+    assert [refuses(renderer.check, text) for text in texts] == expected
+    assert any(expected) and not all(expected)
+
+
 def test_threads_can_share_it(renderer):
     questions = [[Message("user", (f"Question {n} " * 50,))] for n in range(64)]
     with ThreadPoolExecutor(8) as threads:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from same_client.schemas import Job, TaskConfig
 from same_server.settings import TrainingSettings
-from same_train.chat import Conversation
 from same_train.checkpoints.store import Store
 from same_train.datasets.importing import Summary, import_dataset
 from same_train.models.loading import BaseModel
@@ -22,13 +21,9 @@ def check_dataset(
     continues: bool = False,
 ) -> Summary:
     """Writes the examples to `checked`. `upload` is the sender's name for an uploaded `source`."""
-
-    def render(conversation: Conversation) -> None:
-        base.renderer.example(conversation)
-
     limits, confined = settings.dataset_limits, upload is not None
     summary = import_dataset(
-        source, checked, name=upload, check=render, limits=limits, confined=confined
+        source, checked, name=upload, check=base.renderer.check, limits=limits, confined=confined
     )
     check_size(summary.examples, continues)
     return summary
