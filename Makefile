@@ -57,7 +57,7 @@ bench-serving: setup
 	$(BENCH).wide $(ARGS)
 
 bench-training: setup
-	$(BENCH).training $(ARGS)
+	$(BIN)/python -m benchmarks.training $(ARGS)
 
 bench-learning: setup
 	$(BENCH).main_job $(ARGS)

@@ -12,7 +12,6 @@ from peft import LoraConfig, get_peft_model
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor, Trainer, TrainingArguments
 
-from example_rows import EXAMPLES
 from same_client import TaskConfig
 from same_client.schemas import Progress
 from same_train.chat import Conversation, pictures_in
@@ -25,6 +24,8 @@ from same_train.models.loading import load_model
 from same_train.models.options import DEFAULT_MODELS, ModelOptions
 from same_train.passes import Passes
 from same_train.schedule import Schedule
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 def ours(rows: list[Conversation], config: TaskConfig, folder: Path) -> tuple[float, float]:

@@ -87,7 +87,11 @@ class Backend(Protocol, Generic[Matrix, Plan]):
         embeddings: Tensor,
         batch: Batch,
     ) -> Tensor:
-        """Plans `batch` and returns `forward(embeddings, plan)`, with a row for each token."""
+        """Plans `batch` and returns `forward(embeddings, plan)`, with a row for each token.
+
+        A back end may replay an earlier run, so `forward` must depend on nothing but its arguments
+        and tensors that stay in place.
+        """
 
     def project(self, x: Tensor, matrix: Matrix) -> Tensor: ...
 
@@ -143,8 +147,7 @@ class Rehearsing(Protocol):
     ) -> Callable[[Tensor, Batch], Tensor]:
         """A faster `Backend.run` of `forward`, whose result is valid until its next call.
 
-        Batches are padded and a recording is replayed, so `forward` must depend on nothing but its
-        arguments and tensors that stay in place.
+        Batches are padded, and a recording is replayed.
         """
 
     def record_module(self, module: nn.Module, size: Sequence[int]) -> Callable[[Tensor], Tensor]:

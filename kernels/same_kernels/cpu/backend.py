@@ -1,28 +1,44 @@
 """The engine's operations on a CPU."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from same_kernels.cpu import elementwise, modules, paged_attention
-from same_kernels.cpu.compiler import Array
+from same_kernels.cpu import modules, paged_attention
 from same_kernels.cpu.fixed_point import pack
 from same_kernels.cpu.matrix import Matrix
-from same_kernels.cpu.products import EXPERT_ROWS, routed_product
-from same_kernels.cpu.views import array, tensor
-from same_kernels.interface import PAGE, Batch, Experts, Indices, Shape
+from same_kernels.cpu.products import EXPERT_ROWS
+from same_kernels.cpu.program import (
+    ADD_NORM,
+    ATTEND,
+    FEED_FORWARD,
+    PROJECT,
+    Operation,
+    Plan,
+    Program,
+)
+from same_kernels.interface import PAGE, Batch, Experts, Shape
 from same_kernels.runs import route_runs, sequence_runs
 
+_NO_PLAN = Plan(np.empty(0, np.int32), *[np.empty((0, 3), np.int32)] * 3)
 
-@dataclass(frozen=True)
-class Plan:
-    batch: Batch
-    sequence_runs: Indices
-    route_runs: Indices
-    threads: int
+
+class _Recording:
+    """Stays `whole` while the operations form one chain, around one residual that began at zero."""
+
+    def __init__(self, x: Tensor) -> None:
+        self.operations: list[Operation] = []
+        self.latest, self.whole = x, True
+        self._residual: Tensor | None = None
+
+    def add(self, operation: Operation, x: Tensor, residual: Tensor | None) -> None:
+        if residual is not None and self._residual is None and not residual.any():
+            self._residual = residual
+        self.whole &= x is self.latest and (residual is None or residual is self._residual)
+        self.operations.append(operation)
 
 
 class CpuBackend:
@@ -33,6 +49,8 @@ class CpuBackend:
 
     def __init__(self, weights: torch.dtype) -> None:
         self._like = torch.empty(0, dtype=weights).numpy()
+        self._programs: WeakKeyDictionary[object, Program] = WeakKeyDictionary()
+        self._recording: _Recording | None = None
 
     def pack(self, *linears: nn.Linear) -> Matrix:
         return Matrix(torch.cat([linear.weight for linear in linears]), self._like)
@@ -58,35 +76,31 @@ class CpuBackend:
     def run(
         self, forward: Callable[[Tensor, Plan], Tensor], embeddings: Tensor, batch: Batch
     ) -> Tensor:
+        """The first run of a `forward` is recorded, and later ones replay it if they can."""
         queries = sequence_runs(batch, paged_attention.QUERY_ROWS)
-        plan = Plan(batch, queries, route_runs(batch, EXPERT_ROWS), torch.get_num_threads())
-        return forward(embeddings, plan)
+        plan = Plan(batch.positions, batch.pages, queries, route_runs(batch, EXPERT_ROWS))
+        if program := self._programs.get(forward):
+            return _execute(program, embeddings, torch.zeros_like(embeddings), plan)
+        self._recording = recording = _Recording(embeddings)
+        try:
+            out = forward(embeddings, plan)
+        finally:
+            self._recording = None
+        if recording.whole and out is recording.latest:
+            self._programs[forward] = Program(recording.operations, self._like)
+        return out
 
     def project(self, x: Tensor, matrix: Matrix) -> Tensor:
-        return tensor(matrix(array(x)))
+        return self._do(Operation(PROJECT, matrix.packed, (matrix.outputs, 0)), x)
 
     def add_norm(self, x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> Tensor:
-        out = np.empty_like(addend := array(x))
-        elementwise.add_norm(addend, array(residual), array(weight), eps, out)
-        return tensor(out)
+        return self._do(Operation(ADD_NORM, (weight.numpy(), np.array([eps]))), x, residual)
 
     def attend(
         self, qkv: Tensor, rotations: Tensor, cache: Tensor, shape: Shape, plan: Plan
     ) -> Tensor:
-        batch = plan.batch
-        tokens = len(batch.positions)
-        out = np.empty((tokens, shape.heads, shape.head_size), np.float32)
-        paged_attention.attend(
-            array(qkv).reshape(tokens, -1, shape.head_size),
-            array(rotations),
-            array(cache),
-            batch.positions,
-            batch.pages,
-            plan.sequence_runs,
-            out,
-            plan.threads,
-        )
-        return tensor(out.reshape(tokens, -1))
+        arrays = rotations.numpy(), cache.numpy()
+        return self._do(Operation(ATTEND, arrays, (shape.heads, shape.head_size)), qkv, None, plan)
 
     def feed_forward(
         self,
@@ -96,30 +110,26 @@ class CpuBackend:
         experts: Sequence[Experts],
         plan: Plan,
     ) -> Tensor:
-        tokens, ffn = len(plan.batch.positions), matrices[1].inputs
-        routed, wide = np.zeros((tokens, 2, ffn), np.float32), np.empty((tokens, ffn), np.float32)
-        frozen = _project_routed(array(x), matrices[0], experts[0], routed, plan)
-        elementwise.swiglu(frozen, routed.reshape(tokens, -1), wide)
-        routed = array(residual).reshape(tokens, 1, -1)
-        return tensor(_project_routed(wide, matrices[1], experts[1], routed, plan))
+        arrays = [
+            array
+            for matrix, bank in zip(matrices, experts, strict=True)
+            for array in (*matrix.packed, *(own.numpy() for own in (bank.counts, *bank.buffers)))
+        ]
+        sizes = experts[0].rank, matrices[1].inputs
+        return self._do(Operation(FEED_FORWARD, arrays, sizes), x, residual, plan)
+
+    def _do(
+        self, operation: Operation, x: Tensor, residual: Tensor | None = None, plan: Plan = _NO_PLAN
+    ) -> Tensor:
+        if self._recording:
+            self._recording.add(operation, x, residual)
+        out = _execute(
+            Program([operation], self._like), x, x if residual is None else residual, plan
+        )
+        if self._recording:
+            self._recording.latest = out
+        return out
 
 
-def _project_routed(x: Array, matrix: Matrix, bank: Experts, routed: Array, plan: Plan) -> Array:
-    """Returns the frozen product, and adds the experts' share to `routed`."""
-    out = np.empty((len(x), matrix.outputs), np.float32)
-    shrink, shrink_scales, expand, expand_scales = map(array, bank.buffers)
-    routed_product(
-        x,
-        *matrix.packed,
-        out,
-        plan.route_runs,
-        array(bank.counts),
-        shrink,
-        shrink_scales,
-        expand,
-        expand_scales,
-        bank.rank,
-        routed,
-        plan.threads,
-    )
-    return out
+def _execute(program: Program, x: Tensor, residual: Tensor, plan: Plan) -> Tensor:
+    return torch.from_numpy(program(x.numpy(), residual.numpy(), plan, torch.get_num_threads()))
