@@ -11,7 +11,7 @@ else
 EXTRAS := dev,ray,interpreter
 endif
 
-.PHONY: setup serve test lint check-kernels bench bench-gpu bench-serving bench-training bench-learning bench-survival
+.PHONY: setup compiled serve test lint check-kernels bench bench-gpu bench-serving bench-training bench-learning bench-survival
 
 setup: .venv/ready
 
@@ -30,8 +30,11 @@ endif
 serve: setup
 	$(BIN)/same serve
 
+compiled: setup
+	$(BIN)/python tests/compile_kernels.py
+
 # Two test processes share the cores, so idle threads must sleep rather than spin.
-test: setup
+test: compiled
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2
 
 lint: setup

@@ -18,7 +18,7 @@ from deployment.monitoring import PANELS, hand_over_key, prometheus
 from deployment.tools import ROOT, compose, run
 from live import COLOUR_QUESTION, COLOURS, colour_task, eventually, tool
 
-LEFT_TO_COMPILE = "elementwise.add_norm*"
+LEFT_TO_COMPILE = "elementwise.gelu*"
 
 
 def test_hadolint_finds_nothing():

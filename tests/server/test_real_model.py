@@ -61,7 +61,7 @@ def test_it_learns_the_banking_example(real):
             )
 
     before, general = exact_match(), real.answer("What is the capital of France?")
-    result = real.same("learn", EXAMPLES / "banking")
+    result = real.same("learn", EXAMPLES / "banking", "--epochs", 1)
     assert result.returncode == 0, result.stderr
     assert exact_match() >= before + 0.7
     assert real.answer("What is the capital of France?") == general

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from live import COLOUR_QUESTION, COLOURS, Server, llava_row, text_task, with_picture
+from live import COLOUR_QUESTION, COLOURS, QUICK, Server, llava_row, text_task, with_picture
 from same_train.checkpoints.store import Store
 from same_train.datasets.store import Dataset
 from tiny_models import picture
@@ -47,7 +47,9 @@ def test_it_opens_answers_the_same_and_goes_on_learning(version, tmp_path):
 
         correct(server, tmp_path, "Where is order 55?", "late")
         assert server.answer("Where is order 55?") == "late"
-        server.learn("sums", text_task(tmp_path / "t.json", "{} + nothing =", "itself"))
+        sums = text_task(tmp_path / "t.json", "{} + nothing =", "itself")
+        server.learn("sums", sums, QUICK | {"by_name_only": True})
+        assert server.answer("3 + nothing =", "same:sums") == "itself"
         assert [reply[1] for reply in answers(server, version)] == [own[1] for own in expected]
     store = Store(server.data_dir)
     with Dataset(store.verified(store.manifest(jobs[1]["checkpoint"]).tasks[1].held_out)) as kept:

@@ -88,7 +88,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_served(new_server):
     server = new_server()
     damaged = json.loads((server.data_dir / "active.json").read_text())["active"]
     manifest = json.loads((server.data_dir / "checkpoints" / f"{damaged}.json").read_text())
-    file = server.data_dir / "files" / manifest["tasks"][-1]["route"]["files"][0]
+    file = server.data_dir / "files" / manifest["tasks"][-1]["routes"][0]["files"][0]
     file.write_bytes(file.read_bytes()[:-1] + b"?")
     with server:
         assert server.active()["id"] == manifest["parent"]

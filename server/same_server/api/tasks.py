@@ -10,11 +10,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Header, Request, Response, UploadFile
 from pydantic import ValidationError
-from starlette.requests import ClientDisconnect
 
 from same_client.schemas import ENDED, Deleted, Job, JobList, Preview, TaskConfig, TaskName
 from same_server.api.errors import invalid
-from same_server.api.transport import STREAMS, EventStream, TheService, event
+from same_server.api.transport import STREAMS, EventStream, TheService, event, until_hangup
 from same_server.host import slowly
 from same_server.jobs.intake import new_job
 from same_server.service import Service
@@ -46,10 +45,9 @@ async def post_task(
         if job := await service.jobs.earlier(name, key, digest):
             return job
         continues = await asyncio.to_thread(service.store.has_task, name)
-        checked, summary = await _checked(service, file, source, continues)
-        # Whoever hung up during the check has changed their mind, or will post again.
-        if await request.is_disconnected():
-            raise ClientDisconnect
+        # Whoever hangs up during the check has changed their mind, or will post again.
+        checking = _checked(service, file, source, continues)
+        checked, summary = await until_hangup(request.receive, checking)
         job = new_job(name, options, summary, continues)
         return await service.jobs.add(job, checked, key, digest)
 

@@ -62,7 +62,7 @@ class Launch:
 
 
 class Runner:
-    """On a CPU, `between_layers` is called after each layer of the vision tower."""
+    """`between_layers` is called after each layer of the vision tower, unless that is recorded."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Runner:
         encoder = base.family.picture_encoder(weights.module)
         backend.accelerate(encoder)
         self._picture_encoder: Callable[[Tensor], Tensor] = encoder
-        for module in encoder.modules() if backend.device.type == "cpu" else ():
+        for module in () if isinstance(backend, Rehearsing) else encoder.modules():
             if isinstance(module, GradientCheckpointingLayer):
                 module.register_forward_hook(lambda *_: between_layers())
         self.pages = plan_pages(capacity, base)
