@@ -15,7 +15,7 @@ _REACH = 3.0
 # The least spread assumed, as a share of the distance: a few pictures can agree by chance.
 _LEAST_SPREAD = 0.12
 _STRAY = 1.6  # times the median distance
-_COVERED = 0.98  # of the task's own pictures, however far they lie
+_COVERED = 0.97  # of the task's own pictures, however far they lie
 # One picture shows no variety at all. This is a distance between unit vectors.
 _LONE_DISTANCE = 0.15
 
@@ -49,7 +49,7 @@ def fit_scenery(pictures: Array) -> tuple[Scenery, list[float]]:
     spread = max(usual.std(), _LEAST_SPREAD * typical)
     # The last factor is Student's allowance for a spread measured on few pictures.
     reach = typical + _REACH * spread * (1 + 4 / max(count, 4))
-    reach = max(reach, np.quantile(distances, _COVERED, method="lower"))
+    reach = max(reach, 1.05 * np.quantile(usual, 0.998), np.quantile(distances, _COVERED))
     scenery = Scenery(*_gaussian(rows), np.array([typical, reach], np.float32))
     return scenery, [scenery.fit_at(distance) for distance in distances]
 
