@@ -1,15 +1,19 @@
 """Checks a dataset against the model, before any job is made for it."""
 
 import secrets
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 
 from same_client.schemas import Job, TaskConfig
 from same_server.settings import TrainingSettings
+from same_train.chat import Conversation
 from same_train.checkpoints.store import Store
 from same_train.datasets.importing import Summary, import_dataset
 from same_train.models.loading import BaseModel
 from same_train.schedule import check_size
+
+_WORK_SECONDS = 4e-4
 
 
 def check_dataset(
@@ -21,9 +25,19 @@ def check_dataset(
     continues: bool = False,
 ) -> Summary:
     """Writes the examples to `checked`. `upload` is the sender's name for an uploaded `source`."""
+    rested = time.monotonic()
+
+    def check(conversation: Conversation) -> None:
+        nonlocal rested
+        base.renderer.check(conversation)
+        # Reading rows lets go of the interpreter so briefly that no other thread gets it.
+        if time.monotonic() - rested > _WORK_SECONDS:
+            time.sleep(_WORK_SECONDS / 4)
+            rested = time.monotonic()
+
     limits, confined = settings.dataset_limits, upload is not None
     summary = import_dataset(
-        source, checked, name=upload, check=base.renderer.check, limits=limits, confined=confined
+        source, checked, name=upload, check=check, limits=limits, confined=confined
     )
     check_size(summary.examples, continues)
     return summary
