@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from itertools import cycle
 
+_PHRASE = 3  # words
 _FORMAT_HINT = re.compile(
     r"(?:(?<=[.?!]) +|\n)(?:please )?(?:answer|reply|respond|give|output|return|use)\b"
     r"[^.?!\n]*\.?$",
@@ -44,10 +45,27 @@ def dressed(texts: Sequence[str]) -> list[str]:
 
 def share_wording(texts: Sequence[str]) -> bool:
     """Whether most texts repeat an instruction, rather than hold only the matter to work on."""
-    phrases: list[set[tuple[str, ...]]] = []
+    common = _common_phrases(texts)
+    return sum(not common.isdisjoint(_phrases(text)) for text in texts) >= 0.75 * len(texts)
+
+
+def matters(texts: Sequence[str]) -> list[str]:
+    """What each of the distinct `texts` says besides their shared instructions, if anything."""
+    common, found = _common_phrases(texts), []
     for text in texts:
-        words = text.lower().split()
-        phrases.append({tuple(words[start : start + 3]) for start in range(max(1, len(words) - 2))})
-    counts = Counter(phrase for own in phrases for phrase in own)
-    common = {phrase for phrase, count in counts.items() if count >= max(2, len(texts) / 8)}
-    return sum(bool(own & common) for own in phrases) >= 0.75 * len(texts)
+        starts = [start for start, phrase in enumerate(_phrases(text)) if phrase in common]
+        shared = {start + offset for start in starts for offset in range(_PHRASE)}
+        words = [word for at, word in enumerate(text.split()) if at not in shared]
+        if len(words) >= _PHRASE:
+            found.append(" ".join(words))
+    return found
+
+
+def _phrases(text: str) -> list[tuple[str, ...]]:
+    words = text.lower().split()
+    return [tuple(words[at : at + _PHRASE]) for at in range(max(1, len(words) - _PHRASE + 1))]
+
+
+def _common_phrases(texts: Sequence[str]) -> set[tuple[str, ...]]:
+    counts = Counter(phrase for text in texts for phrase in set(_phrases(text)))
+    return {phrase for phrase, count in counts.items() if count >= max(2, len(texts) / 8)}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from same_train.gate.examples import bare, dressed, reworded_groups, unrelated_requests
+from same_train.gate.examples import bare, dressed, matters, reworded_groups, unrelated_requests
 from same_train.gate.features import Vector
 from same_train.gate.geometry import Array, discount, folds, noisy_axes, project, unit
 
@@ -22,6 +22,10 @@ _OWN_WEIGHT, _OTHERS_WEIGHT = 20.0, 60.0
 _TURNED_AWAY = 0.97
 # A threshold lies between these scores, where an average request has 0 and the task's own 1.
 _LOWEST, _HIGHEST = 0.15, 0.8
+# A few wordings of one request average out their own words, so a new wording scores higher too.
+_SEVERAL, _LOWEST_OF_SEVERAL = 3, 0.2
+# Beside the whole text, how much its matter counts: that stays when the instruction is reworded.
+_MATTER_WEIGHT, _FEWEST_MATTERS = 1.5, 16
 _FEWEST_TO_LEAVE_OUT = 8
 _MOST_RULES = 10
 
@@ -56,7 +60,8 @@ class WordingFitter:
         counts = Counter(texts).most_common()
         distinct = [text for text, _ in counts]
         shortened = [bare(text) for text in distinct]
-        everything = list(dict.fromkeys([*distinct, *shortened, *dressed(shortened)]))
+        matter = matters(distinct)
+        everything = list(dict.fromkeys([*distinct, *shortened, *dressed(shortened), *matter]))
         features = dict(zip(everything, self._read_texts(everything), strict=True))
 
         def rows(chosen: Sequence[str]) -> Array:
@@ -65,11 +70,17 @@ class WordingFitter:
         own, short = rows(distinct), rows(shortened)
         variants = np.concatenate([own, short, rows(dressed(shortened))])
         seen_once = np.array([count == 1 for _, count in counts])
-        rules = [self._rewording_rule(own, variants)]
+        direction, lowest = self._direction(variants), _LOWEST
+        if len(matter) >= _FEWEST_MATTERS:
+            direction = direction + _MATTER_WEIGHT * self._direction(rows(matter))
+            direction /= direction @ variants.mean(0)
+        elif len(set(shortened)) >= _SEVERAL:
+            lowest = _LOWEST_OF_SEVERAL
+        rules = [self._rewording_rule(own, direction, lowest)]
         if seen_once.sum() >= _FEWEST_TO_LEAVE_OUT:
             rules.append(self._novelty_rule(own, seen_once))
         if (group := self._same_request(short)) is not None:
-            rules.append(self._rewording_rule(group, group))
+            rules.append(self._rewording_rule(group, self._direction(group), _LOWEST))
         # A text that is unlike the task's others gets a narrow rule to itself, commonest first.
         for row in own:
             fits = [row @ direction - offset for direction, offset in rules]
@@ -90,12 +101,11 @@ class WordingFitter:
         direction = plain - weights.astype(np.float32) @ spread
         return direction / (direction @ mean)
 
-    def _rewording_rule(self, own: Array, variants: Array) -> _Rule:
+    def _rewording_rule(self, own: Array, direction: Vector, lowest: float) -> _Rule:
         """Takes all that it can while it still turns the shipped unrelated requests away."""
-        direction = self._direction(variants)
         typical = float(np.quantile(own @ direction, 0.1))
         unrelated = float(np.quantile(self._unrelated @ direction, _TURNED_AWAY))
-        threshold = min(max(unrelated, _LOWEST), _HIGHEST * typical)
+        threshold = min(max(unrelated, lowest), _HIGHEST * typical)
         return _scaled(direction, threshold, typical)
 
     def _novelty_rule(self, own: Array, seen_once: NDArray[np.bool_]) -> _Rule:

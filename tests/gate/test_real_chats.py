@@ -70,6 +70,18 @@ def test_unseen_messages_reach_their_task(reader, profiles):
     assert {reader.route(profiles, query) for query in examples("banking", "test")} == {"banking"}
 
 
+@pytest.mark.parametrize(
+    "wording", ["Route this ticket to the right topic.\nTicket: {}", "User says: {}\nCategory:"]
+)
+def test_messages_reach_their_task_under_an_instruction_with_none_of_its_words(
+    reader, profiles, wording
+):
+    texts = [query.text for query in examples("banking", "test") if query.text.count('"') == 2]
+    queries = [Query(wording.format(text.split('"')[1]), "", None) for text in texts]
+    routes = [reader.route(profiles, query) for query in queries]
+    assert routes.count("banking") >= 0.9 * len(routes)
+
+
 def test_other_examples_of_the_same_task_are_its_rival(reader, profiles):
     assert find_rival(reader.fit(examples("banking", "test")), profiles.items()) == "banking"
     assert find_rival(profiles["banking"], [("grocery", profiles["grocery"])]) is None
