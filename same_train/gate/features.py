@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,8 +35,7 @@ class Query:
     text: str
     system: str
     picture: Picture | None
-    # The same only for the same whole conversation, letter case and spacing aside.
-    key: int = field(default=0, compare=False)
+    conversation: Conversation = field(default=(), compare=False, repr=False)
 
     @classmethod
     def of(cls, conversation: Conversation) -> "Query":
@@ -44,12 +44,17 @@ class Query:
             turns.pop()
         system = "\n".join(message.text for message in conversation if message.role == "system")
         pictures = pictures_in(conversation)
+        text, picture = turns[-1].text if turns else "", pictures[-1] if pictures else None
+        return cls(text, system, picture, conversation)
+
+    @cached_property
+    def key(self) -> int:
+        """The same only for the same whole conversation, letter case and spacing aside."""
         whole = [
             (turn.role, turn.text.casefold().split(), [own.digest for own in turn.pictures])
-            for turn in conversation
+            for turn in self.conversation
         ]
-        text, picture = turns[-1].text if turns else "", pictures[-1] if pictures else None
-        return cls(text, system, picture, short_hash(json.dumps(whole)))
+        return short_hash(json.dumps(whole))
 
 
 def short_hash(text: str) -> int:

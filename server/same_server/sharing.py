@@ -2,6 +2,7 @@
 
 import ctypes
 import multiprocessing
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,12 +25,12 @@ class Sharing:
         self._on_gpu, self._threads = device.type == "cuda", threads
         self._serving = multiprocessing.RawValue(ctypes.c_bool)
         self._training = multiprocessing.RawValue(ctypes.c_bool)
-        self._chores: set[object] = set()
+        self._chores: list[int] = []  # the threads that do them
 
     @contextmanager
     def chore(self) -> Iterator[None]:
         """For long work on one of the server's other threads, to which the engine leaves a core."""
-        self._chores.add(own := object())
+        self._chores.append(own := threading.get_ident())
         try:
             yield
         finally:
@@ -40,7 +41,7 @@ class Sharing:
 
     def pace_engine(self, busy: bool) -> None:
         self._serving.value = busy
-        others = self._threads // 2 * self._training.value + len(self._chores)
+        others = self._threads // 2 * self._training.value + len(set(self._chores))
         self._take(max(1, self._threads - others))
 
     def pace_trainer(self) -> None:
