@@ -1,6 +1,7 @@
 """Runs as Markdown, padded so that it reads as well in a terminal."""
 
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 
 from same_train.scores.comparison import HEADLINES, Spread, by_preset, final_scores, spread
 from same_train.scores.results import Run
@@ -24,7 +25,7 @@ def run_table(run: Run) -> str:
 
 
 def comparison_table(runs: Sequence[Run]) -> str:
-    """Each preset's headline figures, then its final score on each task."""
+    """Each preset's headline figures, its final score on each task, and what training cost."""
     groups = by_preset(runs)
     headlines = [["Preset", "Seeds", *HEADLINES]]
     finals = [["Final score", *runs[0].tasks]]
@@ -34,7 +35,19 @@ def comparison_table(runs: Sequence[Run]) -> str:
         finals.append([preset, *map(_figure, final_scores(seeds))])
     narrower = min(_table(finals), _table(list(zip(*finals, strict=True))), key=_width)
     note = "Means over seeds, with their range in brackets." if len(runs) > len(groups) else ""
-    return _paragraphs(_table(headlines), note, narrower, _unlearned(runs))
+    return _paragraphs(_table(headlines), note, narrower, _costs(groups), _unlearned(runs))
+
+
+def _costs(groups: dict[str, list[Run]]) -> str:
+    """Means over the tasks after the first, since rule 3 has nothing to leave out of that one."""
+    rows = [["Training", "Seconds a step", "Memory, MiB", "Experts a layer"]]
+    for preset, seeds in groups.items():
+        if lessons := [lesson for run in seeds for lesson in run.lessons[1:] if lesson.steps]:
+            seconds = fmean(lesson.training_seconds / lesson.steps for lesson in lessons)
+            memory = fmean(own.saved_activation_bytes + own.optimizer_bytes for own in lessons)
+            experts = fmean(lesson.active_experts for lesson in lessons)
+            rows.append([preset, f"{seconds:.2f}", f"{memory / 2**20:.0f}", _figure(experts)])
+    return _table(rows) if len(rows) > 1 else ""
 
 
 def _unlearned(runs: Iterable[Run]) -> str:

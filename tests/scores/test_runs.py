@@ -104,6 +104,17 @@ def test_a_comparisons_table():
     assert rows[-2] == ["bank", "55.0", "60.0"]
 
 
+def test_a_comparison_gives_the_cost_of_the_tasks_after_the_first():
+    def lesson(seconds, mebibytes, experts):
+        sizes = {"saved_activation_bytes": mebibytes * 2**20, "optimizer_bytes": 2**20}
+        cost = {"steps": 10, "training_seconds": seconds, "active_experts": experts}
+        return LessonResult(task="a", status="succeeded", **sizes, **cost)
+
+    lessons = [lesson(99, 99, 8), lesson(10, 2, 3), lesson(20, 4, 4)]
+    last = comparison_table([run(FULL).model_copy(update={"lessons": lessons})]).splitlines()[-1]
+    assert [cell.strip() for cell in last.split("|")[1:-1]] == ["paper", "1.50", "4", "3.5"]
+
+
 @pytest.mark.parametrize(
     "runs",
     [[], [run(FULL)] * 2, [run(FULL), run(FULL, seed=1).model_copy(update={"tasks": [*"abc"]})]],
