@@ -1,5 +1,8 @@
 """Continuing a task under its own name: with the other half of its classes, and with corrections.
 
+The server gives new classes a further route. Beside it runs the other way to keep the old ones, for
+tasks with pictures: one route, trained with old examples that are sampled from Gaussians.
+
 Also scores a Gaussian classifier on the gate's frozen features, for each task that is named.
 """
 
@@ -7,11 +10,16 @@ import argparse
 import random
 import tempfile
 from contextlib import closing
+from itertools import cycle
 from pathlib import Path
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
 
 from same_client import TaskConfig
 from same_server.evaluation.workbench import Workbench
-from same_train.chat import Conversation, Message
+from same_train.chat import Conversation, Message, Picture
 from same_train.checkpoints.store import Store
 from same_train.datasets.store import Dataset
 from same_train.gate.branches import Branches
@@ -22,6 +30,7 @@ from same_train.scores.benchmark import BenchmarkTask, read_benchmark
 from same_train.survey import spread_over, survey
 
 CORRECTIONS = 20
+REPLAYED_AXES = 32
 
 
 def gaussian_score(bench: Workbench, task: BenchmarkTask, rows: list[Conversation]) -> float:
@@ -30,6 +39,31 @@ def gaussian_score(bench: Workbench, task: BenchmarkTask, rows: list[Conversatio
     model = Branches.empty(bench.base.shape.hidden).with_cells(taught, 0, "", new_only=False)
     right = [model.cells[model.cell(s.features), 0] == short_hash(s.answer) for s in tested]
     return 100 * sum(right) / len(right)
+
+
+def sampled_rows(
+    bench: Workbench, old: list[Conversation], wordings: list[Conversation], seed: int
+) -> dict[Conversation, Tensor]:
+    """As many as `old`, with their pictures' features, from summary statistics alone.
+
+    Those are a mean for each answer, and one covariance: a few leading axes and a diagonal.
+    """
+    torch.manual_seed(seed)
+    features = torch.stack([bench.passes.features(row[0].pictures[0]) for row in old])
+    answers = [row[-1].text for row in old]
+    means = {own: features[[a == own for a in answers]].mean(0) for own in answers}
+    deviations = (features - torch.stack([means[own] for own in answers])).flatten(1)
+    deviations /= (len(old) - len(means)) ** 0.5
+    _, sizes, axes = torch.linalg.svd(deviations, full_matrices=False)
+    leading, rest = (sizes[:, None] * axes).tensor_split([REPLAYED_AXES])
+    sampled = {}
+    for number, (answer, (asked, _)) in enumerate(zip(answers, cycle(wordings))):
+        noise = torch.randn(len(leading)) @ leading + torch.randn(rest.shape[1]) * rest.norm(dim=0)
+        request = Message("user", (Picture(f"sample {number}".encode()), asked.text))
+        sampled[request, Message("assistant", (answer,))] = means[answer] + noise.view_as(
+            features[0]
+        )
+    return sampled
 
 
 def continue_task(
@@ -43,10 +77,21 @@ def continue_task(
     first = set(random.Random(config.seed).sample(classes, len(classes) // 2))
     whole, halves = Store(root / "whole"), Store(root / "halves")
     teach(whole, rows)
-    teach(halves, [row for row in rows if row[-1].text in first])
-    teach(halves, [row for row in rows if row[-1].text not in first])
+    old, new = ([row for row in rows if (row[-1].text in first) == own] for own in (True, False))
+    teach(halves, old)
+    teach(halves, new)
     with bench.examiner(halves) as examiner:
         in_halves = examiner.examine(task, "same").score
+    if old[0][0].pictures:
+        sampled, read = sampled_rows(bench, old, new, config.seed), bench.passes.features
+        made_up = {row[0].pictures[0]: features for row, features in sampled.items()}
+        with patch.object(
+            bench.passes, "features", lambda p: made_up[p] if p in made_up else read(p)
+        ):
+            teach(replayed := Store(root / "replayed"), [*new, *sampled])
+        with bench.examiner(replayed) as examiner:
+            score = examiner.examine(task, f"same:{task.name}").score
+        print(f"  with sampled replay, by name {score:.1f}", flush=True)
     with bench.examiner(whole) as examiner:
         before = examiner.examine(task, "same")
         print(f"  at once {before.score:.1f}, in halves {in_halves:.1f}", flush=True)
