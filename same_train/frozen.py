@@ -72,6 +72,14 @@ class FrozenModel:
         tokens = pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
         return self.text.embed_tokens(tokens.to(self.base.backend.device))
 
+    def head_rows(self, tokens: Tensor) -> Tensor:
+        """[tokens, hidden] on the host, with the final norm's weight folded in."""
+        # A packed head does not show its weights, but they are its gradients.
+        backend, scale = self.base.backend, self.text.norm.weight
+        probe = torch.zeros(len(tokens), len(scale), device=backend.device, dtype=backend.dtype)
+        logits = self.head(probe.requires_grad_()).gather(1, tokens.to(backend.device)[:, None])
+        return (torch.autograd.grad(logits.sum(), probe)[0].float() * scale.float()).cpu()
+
     @torch.no_grad()
     def read_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """The gate's features, [texts, hidden]. Call it before any experts are loaded."""

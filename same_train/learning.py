@@ -20,13 +20,14 @@ from same_train.datasets.store import write_dataset
 from same_train.errors import Rejected, TrainingFailed
 from same_train.gate.branches import Branches, Sample
 from same_train.gate.features import fingerprint
-from same_train.head_start import EXAMPLES, give_head_start
+from same_train.head_start import EXAMPLES, give_head_start, with_common_answers
 from same_train.loop import check_finite, train
 from same_train.methods import DEFAULT, Method
 from same_train.new_route import Start, new_route
 from same_train.older_tasks import offer_new_versions
 from same_train.passes import Passes, score_of
 from same_train.progress import Tracker
+from same_train.readout import reserve_readout, tells_all_apart, with_readout
 from same_train.render import Prompt
 from same_train.route_weights import RouteWeights, Tensors, experts_of, write_route
 from same_train.rules.expert_activation import entropy_of, routing_weights
@@ -78,6 +79,7 @@ class _Attempt:
         hidden = self._base.shape.hidden
         self._schedule = Schedule.of(lesson.config, size, hidden, bool(task), self._rows)
         self._history, self._steps = self._stored_history(), 0
+        self._classified: Sequence[Prompt] = ()  # the examples that gave a head start
         torch.manual_seed(lesson.config.seed)
 
     def run(self) -> str:
@@ -98,6 +100,8 @@ class _Attempt:
             if (after := self._score(checked)).exact_match == 1:
                 break
         check_finite(after.loss, "on the held-out examples")
+        if self._classified:
+            weights, after = self._read_out(weights, start.fresh, checked, after)
         inputs = self._inputs(schedule.training)
 
         route = write_route(weights, start.experts, self._write)
@@ -175,12 +179,32 @@ class _Attempt:
             fresh = method.experts or fresh
             start = new_route(self._base, self._store, tasks, method, fresh, self._history, inputs)
             if method.head_start:
-                examples = [*map(self._example, self._schedule.training[:EXAMPLES])]
-                give_head_start(self._passes, examples, start.weights, fresh)
+                self._give_head_start(start)
         steering = Steering(method, self._history, start.frozen, start.fresh)
         steering.observe(inputs)
         self._passes.route.load(start.for_training())
         return start, steering
+
+    def _give_head_start(self, start: Start) -> None:
+        examples = with_common_answers([*map(self._example, self._schedule.training[:EXAMPLES])])
+        if examples and give_head_start(self._passes, examples, start.weights, start.fresh):
+            self._classified = examples
+            reserve_readout(start.weights, start.fresh)
+            if tells_all_apart(examples, start.weights, start.fresh):
+                self._schedule = self._schedule.before_readout()
+
+    def _read_out(
+        self, weights: RouteWeights, fresh: int, checked: Sequence[Conversation], without: Score
+    ) -> tuple[RouteWeights, Score]:
+        """Keeps the readout unless it does harm by both measures. Leaves the result loaded."""
+        self._passes.route.load(
+            fitted := with_readout(self._passes, self._classified, weights, fresh)
+        )
+        score = self._score(checked)
+        if score.loss <= without.loss or score.exact_match >= without.exact_match:
+            return fitted, score
+        self._passes.route.load(weights)
+        return weights, without
 
     def _train(self, start: Start, steering: Steering) -> RouteWeights:
         """Leaves the result loaded, as it will be served."""
@@ -241,6 +265,6 @@ class _Attempt:
 
 def _routing_entropy(inputs: Inputs, weights: RouteWeights) -> float:
     return fmean(
-        entropy_of(routing_weights(x, weights[layer][group].shrink[:, :, -1].to(x)))
+        entropy_of(routing_weights(x, weights[layer][group].routers.to(x)))
         for (layer, group), x in inputs.items()
     )

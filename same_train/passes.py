@@ -1,12 +1,12 @@
 """Teacher-forced passes over a task's examples: for a loss, a score, or the experts' inputs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from same_client.schemas import Score
@@ -21,6 +21,8 @@ from same_train.team import Team
 _FEATURE_BYTES = 768 * 2**20
 _INPUT_ROWS = 256  # of each layer's inputs, for SAME's statistics
 _ROWS_AN_EXAMPLE = 16
+
+Key = TypeVar("Key")
 
 
 class Mark(NamedTuple):
@@ -62,7 +64,7 @@ class Passes:
     def predict(self, batch: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
         """Logits and targets, at answer positions only."""
         states = self._hidden_states(batch)[_indices([_predicting(e) for e in batch])]
-        targets = [example.tokens[position] for example in batch for position in example.answers]
+        targets = [token for example in batch for token in example.answer_tokens]
         return self.model.head(states).float(), torch.tensor(targets, device=states.device)
 
     @torch.no_grad()
@@ -86,7 +88,7 @@ class Passes:
 
         totals = accumulate((len(sampled(example)) for example in examples), initial=0)
         enough = examples[: len(list(takewhile(lambda rows: rows < _INPUT_ROWS, totals)))]
-        inputs = self._record(enough, lambda x, example: x[list(sampled(example))])
+        inputs = self._record(enough, self._groups(), lambda x, own: x[list(sampled(own))])
         return {place: x.to(self.model.base.backend.device) for place, x in inputs.items()}
 
     def pooled_inputs(self, examples: Sequence[Prompt], layers: int) -> Inputs:
@@ -102,22 +104,33 @@ class Passes:
             return (masks @ x / masks.sum(1, keepdim=True).clamp(min=1))[None]
 
         with self.model.first_layers(layers):
-            return self._record(examples, pooled)
+            return self._record(examples, self._groups(), pooled)
+
+    def last_states(self, examples: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
+        """At answer positions: the input of the last projection, and of the final norm."""
+        modules = {"x": self.route.layers[-1]["down"][0], "states": self.model.text.norm}
+        inputs = self._record(examples, modules, lambda x, example: x[_predicting(example)])
+        return inputs["x"], inputs["states"]
+
+    def _groups(self) -> dict[Place, nn.Module]:
+        return {(layer, group): own[0] for layer, group, own in self.route.groups()}
 
     @torch.no_grad()
     @torch.compiler.set_stance("force_eager")  # hooks do not run inside compiled layers
     def _record(
-        self, examples: Sequence[Prompt], rows: Callable[[Tensor, Prompt], Tensor]
-    ) -> Inputs:
-        """The `rows` that each example makes of each group's input, on the host."""
+        self,
+        examples: Sequence[Prompt],
+        modules: Mapping[Key, nn.Module],
+        rows: Callable[[Tensor, Prompt], Tensor],
+    ) -> dict[Key, Tensor]:
+        """The `rows` that each example makes of each module's input, on the host."""
 
-        def record(place: Place, module: Any, arguments: tuple[Tensor]) -> None:
-            parts[-1][place] = torch.cat([*map(rows, arguments[0].float(), batch)]).cpu()
+        def record(key: Key, module: Any, arguments: tuple[Tensor]) -> None:
+            parts[-1][key] = torch.cat([*map(rows, arguments[0].float(), batch)]).cpu()
 
-        parts: list[dict[Place, Tensor]] = []
+        parts: list[dict[Key, Tensor]] = []
         hooks = [
-            projections[0].register_forward_pre_hook(partial(record, (layer, group)))
-            for layer, group, projections in self.route.groups()
+            own.register_forward_pre_hook(partial(record, key)) for key, own in modules.items()
         ]
         for batch in self.batches(self.team.share(examples)):
             parts.append({})
@@ -125,7 +138,7 @@ class Passes:
         for hook in hooks:
             hook.remove()
         parts = self.team.gather(parts)
-        return {place: torch.cat([part[place] for part in parts]) for place in parts[0]}
+        return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
 
     def batches(self, examples: Sequence[Prompt]) -> Iterator[Sequence[Prompt]]:
         for start in range(0, len(examples), self._batch_size):

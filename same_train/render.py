@@ -25,6 +25,10 @@ class Prompt:
     # The positions of the tokens that training teaches: answers and their end tokens.
     answers: list[int]
 
+    @property
+    def answer_tokens(self) -> tuple[int, ...]:
+        return tuple(self.tokens[position] for position in self.answers)
+
 
 class Renderer:
     """Uses the model's own chat template and tokenizer. Safe to share between threads.

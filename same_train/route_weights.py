@@ -22,6 +22,23 @@ class Stack(NamedTuple):
     shrink: Tensor  # [experts, P, rank + 1, inputs]: the rows of A, then the router's row
     expand: Tensor  # [experts, P, rank, outputs]: Bᵀ, scaled by alpha / rank
 
+    @property
+    def rank(self) -> int:
+        return self.expand.shape[2]
+
+    @property
+    def routers(self) -> Tensor:
+        """[experts, P, inputs]"""
+        return self.shrink[:, :, -1]
+
+    def deal(self, experts: int, a: Tensor, b: Tensor | None = None) -> None:
+        """Gives rows of A, and of Bᵀ, to the last `experts` in turn, until they are full."""
+        for index in range(min(len(a), experts * self.rank)):
+            row, expert = divmod(index, experts)
+            self.shrink[expert - experts, :, row] = a[index]
+            if b is not None:
+                self.expand[expert - experts, :, row] = b[index]
+
 
 # For each layer, a stack for each group.
 RouteWeights = list[dict[str, Stack]]

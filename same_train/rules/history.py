@@ -66,6 +66,6 @@ class History:
         made = max(self.experts_made, 1 + max(map(max, numbers)))
         importance = torch.nn.functional.pad(self.importance, (0, made - self.experts_made))
         for (layer, group), x in inputs.items():
-            routers = weights[layer][group].shrink[:, :, -1].to(x)
+            routers = weights[layer][group].routers.to(x)
             importance[layer, list(numbers[layer])] += expert_activation.importance(x, routers)
         return History(self.covariances_with(inputs, form), importance)

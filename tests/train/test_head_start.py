@@ -1,8 +1,12 @@
+import random
+
 import torch
 
 from same_train.chat import Message
-from same_train.head_start import directions, give_head_start
-from same_train.route_weights import GROUPS, zero_stack
+from same_train.discriminants import directions
+from same_train.head_start import give_head_start, with_common_answers
+from same_train.loop import train
+from same_train.route_weights import GROUPS, Stack, load_route, zero_stack
 from tiny_models import picture
 
 
@@ -36,10 +40,63 @@ def test_only_answers_that_the_request_predicts_get_a_head_start(bench):
             for n in range(48)
         ]
         weights = [{g: zero_stack(bench.base.shape, g, 3, 8) for g in GROUPS} for _ in range(2)]
-        give_head_start(bench.passes, examples, weights, fresh=2)
+        if common := with_common_answers(examples):
+            give_head_start(bench.passes, common, weights, fresh=2)
         assert not any(stack.expand.any() or stack.shrink[0].any() for stack in weights[0].values())
         return bool(weights[0]["down"].shrink.any())
 
     assert started(lambda n: ("black", "red")[n % 2])
     assert not started(lambda n: ("heads", "tails")[n // 2 % 2])
     assert not started(lambda n: f"free text {n}")
+
+
+# The answers fork at their start, and again after a word that two of them share.
+COLOURS = {"bright red": (255, 0, 0), "bright green": (0, 255, 0), "dark": (0, 0, 40)}
+
+
+def coloured(seeds):
+    return [
+        [Message("user", (picture(seed, colour=colour), "Which?")), Message("assistant", (name,))]
+        for seed in seeds
+        for name, colour in COLOURS.items()
+    ]
+
+
+def test_the_readout_tells_apart_what_training_did_not(school, monkeypatch):
+    rows, unseen, generator = coloured(range(16)), coloured(range(100, 108)), random.Random(0)
+
+    def train_on_the_answers_alone(passes, schedule, example, steer):
+        def mislabelled(index):
+            return school.bench.base.renderer.example([rows[index][0], generator.choice(rows)[1]])
+
+        return train(passes, schedule, mislabelled, steer)
+
+    monkeypatch.setattr("same_train.learning.train", train_on_the_answers_alone)
+    school.teach("fitted", rows, epochs=15)
+    assert school.texts(unseen, "same:fitted") == [row[-1].text for row in unseen]
+
+    school.store.delete_task("fitted")
+    monkeypatch.setattr("same_train.learning.with_readout", lambda _, __, weights, ___: weights)
+    (plain,) = school.teach("plain", rows, epochs=15).tasks
+    assert school.texts(unseen, "same:plain") != [row[-1].text for row in unseen]
+    reserved = load_route(school.store, plain.routes[0], school.bench.base.shape, 8)[-1]["down"]
+    assert not reserved.expand.any()
+
+
+def test_a_readout_that_does_harm_is_dropped(school, monkeypatch):
+    def harmful(passes, rows, weights, fresh):
+        noise = Stack(*(torch.randn_like(part) for part in weights[-1]["down"]))
+        return [*weights[:-1], weights[-1] | {"down": noise}]
+
+    monkeypatch.setattr("same_train.learning.with_readout", harmful)
+    (task,) = school.teach("colours", rows := coloured(range(16))).tasks
+    assert task.score.exact_match == 1
+    assert school.texts(rows[:3]) == list(COLOURS)
+
+
+def test_the_heads_rows_give_its_logits(bench):
+    model, tokens = bench.passes.model, torch.tensor([3, 40, 41])
+    states = torch.randn(5, bench.base.shape.hidden, generator=torch.Generator().manual_seed(0))
+    found = torch.nn.functional.rms_norm(states, states.shape[1:]) @ model.head_rows(tokens).T
+    expected = model.head(model.text.norm(states))[:, tokens]
+    torch.testing.assert_close(found, expected, rtol=0, atol=2e-3 * expected.abs().max().item())

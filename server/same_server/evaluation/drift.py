@@ -35,7 +35,7 @@ def router_drift(
     def routing(weights: RouteWeights) -> Tensor:
         passes.route.load(weights)
         every = [
-            routing_weights(x, weights[layer][group].shrink[:, :, -1].to(x)).flatten(0, 1)
+            routing_weights(x, weights[layer][group].routers.to(x)).flatten(0, 1)
             for (layer, group), x in passes.expert_inputs(examples).items()
         ]
         return torch.cat(every).clamp(min=1e-12)

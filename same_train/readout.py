@@ -1,0 +1,98 @@
+"""Fits the very last projection's fresh experts after training, on a closed set of answers.
+
+A short run brings what tells the answers apart to the last layer, and then reads it out badly: its
+last few batches decide the close calls. Nothing follows that projection but the norm and the head,
+so one pass over the examples is enough to fit it to all of them at once. A is the discriminants at
+the *forks*, where answers that began alike go different ways. B minimises the loss.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from same_train.discriminants import constant, directions
+from same_train.frozen import FrozenModel
+from same_train.passes import Passes
+from same_train.render import Prompt
+from same_train.route_weights import RouteWeights, Stack
+from same_train.rules.expert_activation import routing_weights
+
+_ROWS_A_PREFIX = 4  # away from a fork, where examples are nearly alike
+_MOST_OTHER_ROWS = 1024
+_PENALTY = 10.0  # on B's squares, with B in units of a typical hidden value
+_ITERATIONS = 40
+
+
+def reserve_readout(weights: RouteWeights, fresh: int) -> None:
+    """With A at zero as well as B, neither gets a gradient."""
+    weights[-1]["down"].shrink[-fresh:] = 0
+
+
+def tells_all_apart(examples: Sequence[Prompt], weights: RouteWeights, fresh: int) -> bool:
+    """Whether the readout has a direction for each answer."""
+    return len({own.answer_tokens for own in examples}) <= fresh * weights[-1]["down"].rank
+
+
+def with_readout(
+    passes: Passes, examples: Sequence[Prompt], weights: RouteWeights, fresh: int
+) -> RouteWeights:
+    """A copy of the loaded `weights`, with what `reserve_readout` left empty filled in."""
+    examples, at_fork = _thinned(examples)
+    x, states = passes.last_states(examples)
+    tokens = torch.tensor([token for example in examples for token in example.answer_tokens])
+    stack = Stack(*(part.cpu().clone() for part in weights[-1]["down"]))
+
+    forks, labels = x[at_fork], tokens[at_fork].unique(return_inverse=True)[1]
+    a = torch.cat([constant(forks, x[~at_fork]), directions(forks, labels, x[~at_fork])])
+    a = a[: fresh * stack.rank]
+    # The reserved experts' routers were trained alike, so any one of them stands for all.
+    share = routing_weights(x, stack.routers)[:, :, -1]
+    usual = share.mean().clamp(min=1e-3)
+    b = _best_b(passes.model, states, x @ a.T * share / usual, tokens)
+    stack.deal(fresh, a, b / usual)
+    return [*weights[:-1], weights[-1] | {"down": stack}]
+
+
+def _thinned(examples: Sequence[Prompt]) -> tuple[list[Prompt], Tensor]:
+    """Their answers cut down to every fork and a few other positions, and which are forks."""
+    follow: dict[tuple[int, ...], set[int]] = defaultdict(set)
+    for answer in {example.answer_tokens for example in examples}:
+        for length, token in enumerate(answer):
+            follow[answer[:length]].add(token)
+    stride = math.ceil(len(follow) / _MOST_OTHER_ROWS)
+    each = max(1, min(_ROWS_A_PREFIX, _MOST_OTHER_ROWS // len(follow)))
+    wanted = Counter(dict.fromkeys(list(follow)[::stride], each))
+    thinned, at_fork = [], []
+    for example in examples:
+        answer, kept = example.answer_tokens, []
+        for length, position in enumerate(example.answers):
+            fork = len(follow[prefix := answer[:length]]) > 1
+            wanted[prefix] -= 1
+            if fork or wanted[prefix] >= 0:
+                kept.append(position)
+                at_fork.append(fork)
+        thinned.append(replace(example, tokens=example.tokens[: kept[-1] + 1], answers=kept))
+    return thinned, torch.tensor(at_fork)
+
+
+def _best_b(model: FrozenModel, states: Tensor, low: Tensor, tokens: Tensor) -> Tensor:
+    """Bᵀ for which `states + low Bᵀ` best predicts `tokens`, among themselves."""
+    choices, targets = tokens.unique(return_inverse=True)
+    head, size = model.head_rows(choices), states.square().mean().sqrt()
+    b = torch.zeros(low.shape[1], states.shape[1], requires_grad=True)
+    optimizer = torch.optim.LBFGS([b], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        logits = functional.rms_norm(states + size * low @ b, states.shape[1:]) @ head.T
+        total = functional.cross_entropy(logits, targets, reduction="sum")
+        (total := total + _PENALTY * b.square().sum()).backward()
+        return total
+
+    optimizer.step(loss)
+    return size * b.detach()
