@@ -18,15 +18,15 @@ from same_train.route_weights import RouteWeights
 
 EXAMPLES = 512
 _DEPTH = 1 / 3  # of the layers. Those above know no more of the request, and cost more to read.
-_FEWEST_OF_AN_ANSWER = 4
-_GAIN = 4.0  # the spread of each direction's output
+RECURS = 4  # examples of an answer, at least
+GAIN = 4.0  # the spread of each direction's output
 _STANDARD_ERRORS = 3  # by which the discriminants must beat the commonest answer
 
 
 def with_common_answers(examples: Sequence[Prompt]) -> list[Prompt]:
     """Those whose answers recur. None, unless they are most of `examples` and give a choice."""
     counts = Counter(example.answer_tokens for example in examples)
-    common = [own for own in examples if counts[own.answer_tokens] >= _FEWEST_OF_AN_ANSWER]
+    common = [own for own in examples if counts[own.answer_tokens] >= RECURS]
     choices = len({example.answer_tokens for example in common})
     return common if choices > 1 and 2 * len(common) >= len(examples) else []
 
@@ -46,5 +46,5 @@ def give_head_start(
         return False
     depth = math.ceil(_DEPTH * len(weights))
     for (layer, group), x in passes.pooled_inputs(examples, depth).items():
-        weights[layer][group].deal(fresh, a=_GAIN * directions(x[:, part], labels))
+        weights[layer][group].deal(fresh, a=GAIN * directions(x[:, part], labels))
     return True

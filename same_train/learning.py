@@ -1,5 +1,6 @@
 """One job, from its dataset to a committed checkpoint."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -186,8 +187,9 @@ class _Attempt:
         return start, steering
 
     def _give_head_start(self, start: Start) -> None:
-        examples = with_common_answers([*map(self._example, self._schedule.training[:EXAMPLES])])
-        if examples and give_head_start(self._passes, examples, start.weights, start.fresh):
+        examples = [*map(self._example, self._schedule.training[:EXAMPLES])]
+        common = with_common_answers(examples)
+        if common and give_head_start(self._passes, common, start.weights, start.fresh):
             self._classified = examples
             reserve_readout(start.weights, start.fresh)
             if tells_all_apart(examples, start.weights, start.fresh):
@@ -196,12 +198,13 @@ class _Attempt:
     def _read_out(
         self, weights: RouteWeights, fresh: int, checked: Sequence[Conversation], without: Score
     ) -> tuple[RouteWeights, Score]:
-        """Keeps the readout unless it does harm by both measures. Leaves the result loaded."""
+        """Keeps the readout if it helps by either measure. Leaves the result loaded."""
         self._passes.route.load(
             fitted := with_readout(self._passes, self._classified, weights, fresh)
         )
         score = self._score(checked)
-        if score.loss <= without.loss or score.exact_match >= without.exact_match:
+        helps = score.loss < without.loss or score.exact_match > without.exact_match
+        if helps and math.isfinite(score.loss):
             return fitted, score
         self._passes.route.load(weights)
         return weights, without

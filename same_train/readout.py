@@ -7,9 +7,9 @@ the *forks*, where answers that began alike go different ways. B minimises the l
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from torch.nn import functional
 
 from same_train.discriminants import constant, directions
 from same_train.frozen import FrozenModel
+from same_train.head_start import GAIN, RECURS
 from same_train.passes import Passes
 from same_train.render import Prompt
 from same_train.route_weights import RouteWeights, Stack
@@ -26,6 +27,7 @@ _ROWS_A_PREFIX = 4  # away from a fork, where examples are nearly alike
 _MOST_OTHER_ROWS = 1024
 _PENALTY = 10.0  # on B's squares, with B in units of a typical hidden value
 _ITERATIONS = 40
+_SHORT_ANSWER = 32  # tokens. The readout chooses among answers, but cannot teach their text.
 
 
 def reserve_readout(weights: RouteWeights, fresh: int) -> None:
@@ -34,8 +36,11 @@ def reserve_readout(weights: RouteWeights, fresh: int) -> None:
 
 
 def tells_all_apart(examples: Sequence[Prompt], weights: RouteWeights, fresh: int) -> bool:
-    """Whether the readout has a direction for each answer."""
-    return len({own.answer_tokens for own in examples}) <= fresh * weights[-1]["down"].rank
+    """Whether the answers are short, and the readout has a direction for each choice among them."""
+    thinned, at_fork = _thinned(examples)
+    choices = _tokens(thinned)[at_fork].unique()
+    short = max(len(example.answers) for example in examples) <= _SHORT_ANSWER
+    return short and len(choices) <= fresh * weights[-1]["down"].rank
 
 
 def with_readout(
@@ -43,40 +48,53 @@ def with_readout(
 ) -> RouteWeights:
     """A copy of the loaded `weights`, with what `reserve_readout` left empty filled in."""
     examples, at_fork = _thinned(examples)
+    tokens = _tokens(examples)
+    # Rare choices get no direction, but B must leave room for them.
+    common = at_fork & (tokens[at_fork].bincount(minlength=int(tokens.max()) + 1)[tokens] >= RECURS)
+    choices, labels = tokens[common].unique(return_inverse=True)
+    if len(choices) < 2:
+        return weights
     x, states = passes.last_states(examples)
-    tokens = torch.tensor([token for example in examples for token in example.answer_tokens])
     stack = Stack(*(part.cpu().clone() for part in weights[-1]["down"]))
-
-    forks, labels = x[at_fork], tokens[at_fork].unique(return_inverse=True)[1]
-    a = torch.cat([constant(forks, x[~at_fork]), directions(forks, labels, x[~at_fork])])
+    a = torch.cat([constant(x[common], x[~at_fork]), directions(x[common], labels, x[~at_fork])])
     a = a[: fresh * stack.rank]
     # The reserved experts' routers were trained alike, so any one of them stands for all.
     share = routing_weights(x, stack.routers)[:, :, -1]
     usual = share.mean().clamp(min=1e-3)
     b = _best_b(passes.model, states, x @ a.T * share / usual, tokens)
-    stack.deal(fresh, a, b / usual)
+    # With the head start's gain, a later job that trains on moves A no faster than it does there.
+    stack.deal(fresh, a * GAIN, b / usual / GAIN)
     return [*weights[:-1], weights[-1] | {"down": stack}]
+
+
+def _tokens(examples: Sequence[Prompt]) -> Tensor:
+    return torch.tensor([token for example in examples for token in example.answer_tokens])
 
 
 def _thinned(examples: Sequence[Prompt]) -> tuple[list[Prompt], Tensor]:
     """Their answers cut down to every fork and a few other positions, and which are forks."""
-    follow: dict[tuple[int, ...], set[int]] = defaultdict(set)
-    for answer in {example.answer_tokens for example in examples}:
-        for length, token in enumerate(answer):
-            follow[answer[:length]].add(token)
-    stride = math.ceil(len(follow) / _MOST_OTHER_ROWS)
-    each = max(1, min(_ROWS_A_PREFIX, _MOST_OTHER_ROWS // len(follow)))
-    wanted = Counter(dict.fromkeys(list(follow)[::stride], each))
+    tree: dict[tuple[int, int], int] = {}  # from a prefix's number and a token to the next prefix
+    paths = [
+        list(
+            accumulate(own.answer_tokens, lambda *at: tree.setdefault(at, len(tree) + 1), initial=0)
+        )
+        for own in examples
+    ]
+    ways = Counter(prefix for prefix, _ in tree)
+    stride = math.ceil(len(ways) / _MOST_OTHER_ROWS)
+    each = max(1, min(_ROWS_A_PREFIX, _MOST_OTHER_ROWS // len(ways)))
+    wanted = Counter(dict.fromkeys(list(ways)[::stride], each))
     thinned, at_fork = [], []
-    for example in examples:
-        answer, kept = example.answer_tokens, []
-        for length, position in enumerate(example.answers):
-            fork = len(follow[prefix := answer[:length]]) > 1
+    for example, path in zip(examples, paths, strict=True):
+        kept = []
+        for position, prefix in zip(example.answers, path[:-1], strict=True):
             wanted[prefix] -= 1
-            if fork or wanted[prefix] >= 0:
+            if ways[prefix] > 1 or wanted[prefix] >= 0:
                 kept.append(position)
-                at_fork.append(fork)
-        thinned.append(replace(example, tokens=example.tokens[: kept[-1] + 1], answers=kept))
+                at_fork.append(ways[prefix] > 1)
+        if kept:
+            pictures = {at: picture for at, picture in example.pictures.items() if at < kept[-1]}
+            thinned.append(Prompt(example.tokens[: kept[-1] + 1], pictures, kept))
     return thinned, torch.tensor(at_fork)
 
 

@@ -43,6 +43,14 @@ def dressed(texts: Sequence[str]) -> list[str]:
     return [manner.format(text) for manner, text in zip(manners, cycle(texts))]
 
 
+def under_other_work(matter: Sequence[str]) -> list[list[str]]:
+    """For each shipped thing to do with a text, requests to do it with each `matter`."""
+    return [
+        [frame.format(text) for frame, text in zip(cycle(frames), matter)]
+        for frames in _paragraphs("other_work.txt")
+    ]
+
+
 def share_wording(texts: Sequence[str]) -> bool:
     """Whether most texts repeat an instruction, rather than hold only the matter to work on."""
     common = _common_phrases(texts)

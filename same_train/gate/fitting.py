@@ -25,7 +25,7 @@ def fit_profile(
     systems = [query.system for query in queries if query.system]
     pictures = {query.picture: read_picture(query.picture) for query in queries if query.picture}
     fitter = WordingFitter(read_texts)
-    wording, text_features = fitter.fit(texts)
+    wording, text_features = fitter.fit(texts, alone=not pictures)
     system, system_features = fitter.fit(systems) if systems else (None, {})
     scenery, left_out = fit_scenery(np.stack(list(pictures.values()))) if pictures else (None, [])
     territory = Territory(

@@ -67,13 +67,15 @@ class Territory:
         profile: Profile = {"needs": np.array([self.needs_system, self.needs_picture], np.uint8)}
         for name, part in ("text", self.text), ("system", self.system), ("picture", self.picture):
             for field, array in vars(part).items() if part else ():
-                profile[f"{name}.{field}"] = np.ascontiguousarray(array, np.float32)
+                if array is not None:
+                    profile[f"{name}.{field}"] = np.ascontiguousarray(array, np.float32)
         return profile
 
     @classmethod
     def load(cls, profile: Profile) -> Self:
         def part(kind: type[_Part], name: str) -> _Part:
-            return kind(*(profile[f"{name}.{field.name}"] for field in fields(kind)))
+            keys = {field.name: f"{name}.{field.name}" for field in fields(kind)}
+            return kind(**{field: profile[key] for field, key in keys.items() if key in profile})
 
         return cls(
             part(Wording, "text"),

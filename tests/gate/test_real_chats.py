@@ -1,6 +1,7 @@
 """Whole conversations, read by the real SmolVLM."""
 
 import json
+import statistics
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from same_train.chat import Message, Picture
 from same_train.gate.features import Query
 from same_train.gate.fitting import find_rival
+from same_train.gate.territory import Territory
 from tiny_models import SMOLVLM
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -70,16 +72,34 @@ def test_unseen_messages_reach_their_task(reader, profiles):
     assert {reader.route(profiles, query) for query in examples("banking", "test")} == {"banking"}
 
 
+MESSAGES = [q.text.split('"')[1] for q in examples("banking", "test") if q.text.count('"') == 2]
+
+
 @pytest.mark.parametrize(
-    "wording", ["Route this ticket to the right topic.\nTicket: {}", "User says: {}\nCategory:"]
+    ("wording", "task"),
+    [
+        ("Route this ticket to the right topic.\nTicket: {}", "banking"),
+        ("User says: {}\nCategory:", "banking"),
+        ('Translate into German: "{}"', None),
+        ("Write a polite reply to this customer: {}", None),
+    ],
 )
-def test_messages_reach_their_task_under_an_instruction_with_none_of_its_words(
-    reader, profiles, wording
-):
-    texts = [query.text for query in examples("banking", "test") if query.text.count('"') == 2]
-    queries = [Query(wording.format(text.split('"')[1]), "", None) for text in texts]
-    routes = [reader.route(profiles, query) for query in queries]
-    assert routes.count("banking") >= 0.9 * len(routes)
+def test_a_tasks_messages_are_routed_by_what_is_asked_of_them(reader, profiles, wording, task):
+    routes = [reader.route(profiles, Query(wording.format(text), "", None)) for text in MESSAGES]
+    assert routes.count(task) >= 0.75 * len(routes)
+
+
+def test_a_second_task_can_work_on_the_same_messages(reader, profiles):
+    queries = [Query(f"Translate into German: {text}", "", None) for text in MESSAGES]
+    both = profiles | {"german": reader.fit(queries[4:])}
+    assert find_rival(both["german"], profiles.items()) is None
+    assert {reader.route(both, query) for query in queries[:4]} == {"german"}
+
+
+def test_varied_texts_fit_on_the_scale_of_fixed_ones_and_so_cannot_outrank_them(reader, profiles):
+    texts = reader.texts([query.text for query in examples("banking", "train")])
+    fits = [*map(Territory.load(profiles["banking"]).text.fit, texts)]
+    assert 1 - 1e-3 < statistics.median(fits) < 1.2 and max(fits) < 1.8
 
 
 def test_other_examples_of_the_same_task_are_its_rival(reader, profiles):

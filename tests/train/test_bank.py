@@ -45,7 +45,8 @@ def test_an_older_task_keeps_its_experts_unless_the_new_versions_behave_alike(sc
 
 
 @pytest.mark.parametrize(
-    ("preset", "trains_all"), [("moelora", True), ("paper", False), ("rules-alone", False)]
+    ("preset", "trains_all"),
+    [("moelora", True), ("paper-rules-1-2", True), ("paper", False), ("rules-alone", False)],
 )
 def test_a_shared_bank_has_eight_experts_of_which_rule_3_trains_some(school, preset, trains_all):
     def weights(task):
@@ -59,3 +60,17 @@ def test_a_shared_bank_has_eight_experts_of_which_rule_3_trains_some(school, pre
     assert [number for number, _ in experts_of(newer.routes[0])[0]] == list(range(8))
     trained = [not torch.equal(was, now) for was, now in zip(before, weights(newer), strict=True)]
     assert any(trained) and all(trained) == trains_all
+
+
+def test_one_sequential_lora_is_overwritten_by_each_task(school):
+    school.teach("orders", ORDERS, PRESETS["sequential-lora"], epochs=1)
+    assert school.texts(ORDERS[:1], "same:orders") == ["on its way"]
+    older, newer = school.teach("greetings", GREETINGS, PRESETS["sequential-lora"]).tasks
+    assert older.routes == newer.routes and newer.report.bank_experts == 1
+    assert school.texts(ORDERS[:1], "same:orders") == ["hi"]
+
+
+def test_a_job_that_stops_improving_ends_early(school, monkeypatch):
+    monkeypatch.setattr("same_train.schedule._STEPS_BETWEEN_CHECKS", 4)
+    (task,) = school.teach("orders", ORDERS, epochs=None, learning_rate=1e-6).tasks
+    assert task.report.steps == 16

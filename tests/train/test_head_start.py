@@ -1,11 +1,13 @@
 import random
 
+import pytest
 import torch
 
 from same_train.chat import Message
 from same_train.discriminants import directions
 from same_train.head_start import give_head_start, with_common_answers
 from same_train.loop import train
+from same_train.readout import tells_all_apart
 from same_train.route_weights import GROUPS, Stack, load_route, zero_stack
 from tiny_models import picture
 
@@ -100,3 +102,36 @@ def test_the_heads_rows_give_its_logits(bench):
     found = torch.nn.functional.rms_norm(states, states.shape[1:]) @ model.head_rows(tokens).T
     expected = model.head(model.text.norm(states))[:, tokens]
     torch.testing.assert_close(found, expected, rtol=0, atol=2e-3 * expected.abs().max().item())
+
+
+def turn(*parts, answer):
+    return [Message("user", parts), Message("assistant", (answer,))]
+
+
+@pytest.mark.parametrize(
+    "extended",
+    [
+        lambda n, row: [*row, *turn(picture(n), "And this?", answer="ok")],
+        lambda n, row: [
+            *turn(*row[0].parts, answer="noted"),
+            *turn("Sure?", answer="yes") * (row[1].text == "dark"),
+        ],
+        lambda n, row: turn(*row[0].parts, answer=f"odd {n}") if n % 5 == 0 else row,
+    ],
+    ids=["a picture after the last fork", "answers with no fork", "rare answers"],
+)
+def test_the_readout_takes_any_conversations(school, extended):
+    rows = [extended(n, row) for n, row in enumerate(coloured(range(16)))]
+    (task,) = school.teach("colours", rows, epochs=2).tasks
+    first_layer = load_route(school.store, task.routes[0], school.bench.base.shape, 8)[0]["down"]
+    assert first_layer.shrink[0, 0, 0].norm() > 2 * first_layer.shrink[0, 0, -2].norm()
+    assert task.report.after.loss < task.report.before.loss
+
+
+def test_training_is_cut_short_only_for_a_few_short_answers(bench):
+    def enough(answers):
+        examples = [bench.base.renderer.example(turn("Which?", answer=own)) for own in answers]
+        return tells_all_apart(examples, [{"down": zero_stack(bench.base.shape, "down", 2, 2)}], 2)
+
+    assert enough("abcd") and not enough("abcde")
+    assert not enough(["a x", "a y", "b v", "b w"]) and not enough(["a", "b " * 40])
