@@ -35,17 +35,19 @@ class Query:
     text: str
     system: str
     picture: Picture | None
+    shown_before: bool = False  # the picture is from an earlier turn than the text
     conversation: Conversation = field(default=(), compare=False, repr=False)
 
     @classmethod
     def of(cls, conversation: Conversation) -> "Query":
         turns = [message for message in conversation if message.role == "user"]
+        shown = bool(turns and turns[-1].pictures)
         while len(turns) > 1 and _only_points(turns[-1]):
             turns.pop()
         system = "\n".join(message.text for message in conversation if message.role == "system")
         pictures = pictures_in(conversation)
         text, picture = turns[-1].text if turns else "", pictures[-1] if pictures else None
-        return cls(text, system, picture, conversation)
+        return cls(text, system, picture, picture is not None and not shown, conversation)
 
     @cached_property
     def key(self) -> int:
@@ -90,6 +92,7 @@ class Features:
     # None if there is no system prompt, or if no task was trained with one.
     system: Vector | None
     picture: Vector | None
+    shown_before: bool = False
 
 
 def probe_depth(shape: Shape) -> int:

@@ -16,6 +16,8 @@ Profile = dict[str, NDArray[Any]]
 _PICTURE_WEIGHT = 0.25
 # What a task loses in rank if either it or the request has a system prompt or picture, not both.
 _UNMATCHED = 0.25
+# A turn with a picture is seldom meant for a task that never had one, so its text needs this fit.
+_DESPITE_A_PICTURE = 0.3
 
 _Part = TypeVar("_Part", Wording, Scenery)
 
@@ -55,10 +57,15 @@ class Territory:
         system, picture = features.system, features.picture
         if not self.admits(system is not None, picture is not None):
             return None
+        text, seen = self.text.fit(features.text), 1.0
+        if picture is not None and self.picture:
+            seen = self.picture.fit(picture)
+        elif picture is not None and not features.shown_before:
+            seen = min(1.0, (text - _DESPITE_A_PICTURE) / (1 - _DESPITE_A_PICTURE))
         return Fits(
-            self.text.fit(features.text),
+            text,
             self.system.fit(system) if self.system and system is not None else 1.0,
-            self.picture.fit(picture) if self.picture and picture is not None else 1.0,
+            seen,
             ((system is None) != (self.system is None))
             + ((picture is None) != (self.picture is None)),
         )

@@ -37,6 +37,7 @@ class Reader:
             text,
             system if query.system and gate.reads_system else None,
             query.picture and self.picture(query.picture),
+            query.shown_before,
         )
         return gate.choose(features).task
 

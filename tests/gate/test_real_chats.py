@@ -89,6 +89,17 @@ def test_a_tasks_messages_are_routed_by_what_is_asked_of_them(reader, profiles, 
     assert routes.count(task) >= 0.75 * len(routes)
 
 
+def test_a_loose_wording_reaches_a_text_task_unless_its_own_turn_shows_a_picture(reader, profiles):
+    banking = {"banking": profiles["banking"]}
+    fit = Territory.load(profiles["banking"]).text.fit
+    texts = [f"User says: {text}\nCategory:" for text in MESSAGES]
+    loose = next(
+        t for t, read in zip(texts, reader.texts(texts), strict=True) if 0 < fit(read) < 0.2
+    )
+    assert reader.route(banking, Query.of([*ASKED, user(loose)])) == "banking"
+    assert reader.route(banking, Query.of([user(PHOTO, loose)])) is None
+
+
 def test_a_second_task_can_work_on_the_same_messages(reader, profiles):
     queries = [Query(f"Translate into German: {text}", "", None) for text in MESSAGES]
     both = profiles | {"german": reader.fit(queries[4:])}

@@ -75,7 +75,8 @@ class Router:
             return Choice(None, 1.0)
         reads_system = query.system and served.gate.reads_system
         system = await self._read(query.system) if reads_system else None
-        return served.gate.choose(Features(await self._read(query.text), system, picture))
+        text = await self._read(query.text)
+        return served.gate.choose(Features(text, system, picture, query.shown_before))
 
     async def route(
         self, served: Served, task: Task, query: Query, picture: Vector | None
