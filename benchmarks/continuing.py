@@ -60,9 +60,8 @@ def sampled_rows(
     for number, (answer, (asked, _)) in enumerate(zip(answers, cycle(wordings))):
         noise = torch.randn(len(leading)) @ leading + torch.randn(rest.shape[1]) * rest.norm(dim=0)
         request = Message("user", (Picture(f"sample {number}".encode()), asked.text))
-        sampled[request, Message("assistant", (answer,))] = means[answer] + noise.view_as(
-            features[0]
-        )
+        row = request, Message("assistant", (answer,))
+        sampled[row] = means[answer] + noise.view_as(features[0])
     return sampled
 
 

@@ -199,9 +199,8 @@ class _Attempt:
         self, weights: RouteWeights, fresh: int, checked: Sequence[Conversation], without: Score
     ) -> tuple[RouteWeights, Score]:
         """Keeps the readout if it helps by either measure. Leaves the result loaded."""
-        self._passes.route.load(
-            fitted := with_readout(self._passes, self._classified, weights, fresh)
-        )
+        fitted = with_readout(self._passes, self._classified, weights, fresh)
+        self._passes.route.load(fitted)
         score = self._score(checked)
         helps = score.loss < without.loss or score.exact_match > without.exact_match
         if helps and math.isfinite(score.loss):

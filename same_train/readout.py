@@ -74,12 +74,11 @@ def _tokens(examples: Sequence[Prompt]) -> Tensor:
 def _thinned(examples: Sequence[Prompt]) -> tuple[list[Prompt], Tensor]:
     """Their answers cut down to every fork and a few other positions, and which are forks."""
     tree: dict[tuple[int, int], int] = {}  # from a prefix's number and a token to the next prefix
-    paths = [
-        list(
-            accumulate(own.answer_tokens, lambda *at: tree.setdefault(at, len(tree) + 1), initial=0)
-        )
-        for own in examples
-    ]
+
+    def extended(prefix: int, token: int) -> int:
+        return tree.setdefault((prefix, token), len(tree) + 1)
+
+    paths = [list(accumulate(own.answer_tokens, extended, initial=0)) for own in examples]
     ways = Counter(prefix for prefix, _ in tree)
     stride = math.ceil(len(ways) / _MOST_OTHER_ROWS)
     each = max(1, min(_ROWS_A_PREFIX, _MOST_OTHER_ROWS // len(ways)))

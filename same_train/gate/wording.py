@@ -45,7 +45,7 @@ class Wording:
     centre: Vector
     directions: Array  # [directions, hidden]
     offsets: Array  # [directions]
-    # [vetoes, hidden + 1]: directions with their offsets. None of them may accept a text.
+    # [vetoes, hidden + 1]: directions with their offsets. A text that one accepts is refused.
     vetoes: Array | None = None
 
     def fit(self, text: Vector) -> float:
@@ -106,9 +106,8 @@ class WordingFitter:
                 rules.append(_scaled(self._direction(row[None]), _HIGHEST, 1.0))
         directions, offsets = zip(*rules, strict=True)
         refused = np.array([[*own, offset] for own, offset in vetoes], "f") if vetoes else None
-        return Wording(
-            self._centre, np.stack(directions), np.array(offsets, "f"), refused
-        ), features
+        wording = Wording(self._centre, np.stack(directions), np.array(offsets, "f"), refused)
+        return wording, features
 
     def _vetoes(self, own: Array, matter: Sequence[str]) -> list[_Rule]:
         """One for each shipped thing to do with `matter` that is not what the task does."""
