@@ -28,7 +28,7 @@ from same_train.new_route import Start, new_route
 from same_train.older_tasks import offer_new_versions
 from same_train.passes import Passes, score_of
 from same_train.progress import Tracker
-from same_train.readout import reserve_readout, tells_all_apart, with_readout
+from same_train.readout import reserve_readout, with_readout
 from same_train.render import Prompt
 from same_train.route_weights import RouteWeights, Tensors, experts_of, write_route
 from same_train.rules.expert_activation import entropy_of, routing_weights
@@ -192,8 +192,6 @@ class _Attempt:
         if common and give_head_start(self._passes, common, start.weights, start.fresh):
             self._classified = examples
             reserve_readout(start.weights, start.fresh)
-            if tells_all_apart(examples, start.weights, start.fresh):
-                self._schedule = self._schedule.before_readout()
 
     def _read_out(
         self, weights: RouteWeights, fresh: int, checked: Sequence[Conversation], without: Score

@@ -27,7 +27,6 @@ _ROWS_A_PREFIX = 4  # away from a fork, where examples are nearly alike
 _MOST_OTHER_ROWS = 1024
 _PENALTY = 10.0  # on B's squares, with B in units of a typical hidden value
 _ITERATIONS = 40
-_SHORT_ANSWER = 32  # tokens. The readout chooses among answers, but cannot teach their text.
 
 
 def reserve_readout(weights: RouteWeights, fresh: int) -> None:
@@ -35,20 +34,12 @@ def reserve_readout(weights: RouteWeights, fresh: int) -> None:
     weights[-1]["down"].shrink[-fresh:] = 0
 
 
-def tells_all_apart(examples: Sequence[Prompt], weights: RouteWeights, fresh: int) -> bool:
-    """Whether the answers are short, and the readout has a direction for each choice among them."""
-    thinned, at_fork = _thinned(examples)
-    choices = _tokens(thinned)[at_fork].unique()
-    short = max(len(example.answers) for example in examples) <= _SHORT_ANSWER
-    return short and len(choices) <= fresh * weights[-1]["down"].rank
-
-
 def with_readout(
     passes: Passes, examples: Sequence[Prompt], weights: RouteWeights, fresh: int
 ) -> RouteWeights:
     """A copy of the loaded `weights`, with what `reserve_readout` left empty filled in."""
     examples, at_fork = _thinned(examples)
-    tokens = _tokens(examples)
+    tokens = torch.tensor([token for example in examples for token in example.answer_tokens])
     # Rare choices get no direction, but B must leave room for them.
     common = at_fork & (tokens[at_fork].bincount(minlength=int(tokens.max()) + 1)[tokens] >= RECURS)
     choices, labels = tokens[common].unique(return_inverse=True)
@@ -65,10 +56,6 @@ def with_readout(
     # With the head start's gain, a later job that trains on moves A no faster than it does there.
     stack.deal(fresh, a * GAIN, b / usual / GAIN)
     return [*weights[:-1], weights[-1] | {"down": stack}]
-
-
-def _tokens(examples: Sequence[Prompt]) -> Tensor:
-    return torch.tensor([token for example in examples for token in example.answer_tokens])
 
 
 def _thinned(examples: Sequence[Prompt]) -> tuple[list[Prompt], Tensor]:

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from same_client.schemas import TaskConfig
 from same_train.errors import InvalidDataset
@@ -12,7 +12,6 @@ FEWEST_EXAMPLES = 8
 MOST_CORRECTIONS = 64
 _MOST_HELD_OUT = 128
 _STEPS_BETWEEN_CHECKS = 250
-_STEPS_BEFORE_A_READOUT = 72
 _PROGRESS = 0.99  # a held-out loss counts as better if it is below this share of the best
 
 
@@ -70,13 +69,6 @@ class Schedule:
         # Adam moves each weight about as far at any width, so a wider model needs a lower rate.
         rate = config.learning_rate or min(5e-3, 2e-3 * 576 / hidden)
         return cls(config, training, held_out, steps, rate, rows.repeated)
-
-    def before_readout(self) -> "Schedule":
-        """A readout does what later epochs would, so a length that was not asked for is cut."""
-        if self.config.steps or self.config.epochs:
-            return self
-        epoch = math.ceil((len(self.training) + len(self.repeated)) / self.config.batch_size)
-        return replace(self, steps=min(self.steps, max(epoch, _STEPS_BEFORE_A_READOUT)))
 
     def order(self) -> Iterator[int]:
         """Training examples without end, each once an epoch."""

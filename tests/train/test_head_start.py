@@ -7,7 +7,6 @@ from same_train.chat import Message
 from same_train.discriminants import directions
 from same_train.head_start import give_head_start, with_common_answers
 from same_train.loop import train
-from same_train.readout import tells_all_apart
 from same_train.route_weights import GROUPS, Stack, load_route, zero_stack
 from tiny_models import picture
 
@@ -126,12 +125,3 @@ def test_the_readout_takes_any_conversations(school, extended):
     first_layer = load_route(school.store, task.routes[0], school.bench.base.shape, 8)[0]["down"]
     assert first_layer.shrink[0, 0, 0].norm() > 2 * first_layer.shrink[0, 0, -2].norm()
     assert task.report.after.loss < task.report.before.loss
-
-
-def test_training_is_cut_short_only_for_a_few_short_answers(bench):
-    def enough(answers):
-        examples = [bench.base.renderer.example(turn("Which?", answer=own)) for own in answers]
-        return tells_all_apart(examples, [{"down": zero_stack(bench.base.shape, "down", 2, 2)}], 2)
-
-    assert enough("abcd") and not enough("abcde")
-    assert not enough(["a x", "a y", "b v", "b w"]) and not enough(["a", "b " * 40])

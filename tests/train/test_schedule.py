@@ -50,11 +50,3 @@ def test_no_copy_of_a_held_out_request_is_trained_on():
     schedule = Schedule.of(TaskConfig(), 200, 576, rows=Rows(keys))
     held_out, trained = ({keys[at] for at in own} for own in (schedule.held_out, schedule.training))
     assert not held_out & trained and len(held_out | trained) == 50
-
-
-@pytest.mark.parametrize(
-    ("examples", "config", "steps"),
-    [(50, {}, 54), (256, {}, 72), (1000, {}, 225), (256, {"epochs": 3}, 174)],
-)
-def test_a_readout_shortens_only_a_default_run_and_never_below_an_epoch(examples, config, steps):
-    assert Schedule.of(TaskConfig(**config), examples, 576).before_readout().steps == steps
