@@ -3,7 +3,7 @@
     A ∝ (M − m) (S + λI)⁻¹,    M the mean input for each label, S the scatter about those means
 
 Outputs should not move with what all inputs share, nor with rows that are to be `ignored`, so both
-count as scatter too.
+count as scatter too. `damping` is λ, as a share of the mean squared distance from a label's mean.
 """
 
 import math
@@ -11,23 +11,28 @@ import math
 import torch
 from torch import Tensor
 
-_DAMPING = 1.0  # λ, as a share of the mean squared distance from a label's mean
 _FOLDS = 4
 
 
-def directions(x: Tensor, labels: Tensor, *ignored: Tensor) -> Tensor:
+def directions(x: Tensor, labels: Tensor, *ignored: Tensor, damping: float = 1) -> Tensor:
     """Strongest first. Over the rows of `x`, their outputs are uncorrelated, with variance 1."""
-    discriminants = _discriminants(x, labels, *ignored)[0]
+    discriminants = _discriminants(x, labels, *ignored, damping=damping)[0]
     _, sizes, mixes = torch.linalg.svd((x - x.mean(0)) @ discriminants.T, full_matrices=False)
     kept = min(len(discriminants) - 1, int((sizes > 1e-3 * sizes[0]).sum()))
     return mixes[:kept] @ discriminants / sizes[:kept, None] * math.sqrt(len(x))
 
 
-def constant(x: Tensor, *ignored: Tensor) -> Tensor:
+def constant(x: Tensor, *ignored: Tensor, damping: float) -> Tensor:
     """[1, inputs], with an output of about 1 for every row. It stands in for an expert's bias."""
     centre = x.mean(0, keepdim=True)
-    direction = _discounted(centre, x - centre, centre, *ignored, shared=0)
+    direction = _discounted(centre, x - centre, centre, *ignored, shared=0, damping=damping)
     return direction / (direction @ centre.T)
+
+
+def scores(x: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+    """[rows, labels]: log-odds, up to a factor, under Gaussians that are fitted to `x`."""
+    discriminants, means = _discriminants(x, labels)
+    return rows @ discriminants.T - (discriminants * (means + x.mean(0))).sum(1) / 2
 
 
 def accuracy(x: Tensor, labels: Tensor) -> float:
@@ -35,24 +40,30 @@ def accuracy(x: Tensor, labels: Tensor) -> float:
     right = 0
     for fold in range(_FOLDS):
         out = torch.arange(len(x)) % _FOLDS == fold
-        discriminants, means = _discriminants(x[~out], labels[~out])
-        offsets = (discriminants * (means + x[~out].mean(0))).sum(1) / 2
-        right += int(((x[out] @ discriminants.T - offsets).argmax(1) == labels[out]).sum())
+        right += int((scores(x[~out], labels[~out], x[out]).argmax(1) == labels[out]).sum())
     return right / len(x)
 
 
-def _discriminants(x: Tensor, labels: Tensor, *ignored: Tensor) -> tuple[Tensor, Tensor]:
+def _discriminants(
+    x: Tensor, labels: Tensor, *ignored: Tensor, damping: float = 1
+) -> tuple[Tensor, Tensor]:
     """One for each label, and the labels' means."""
     members = torch.nn.functional.one_hot(labels).T.to(x)
     means, centre = members @ x / members.sum(1, keepdim=True).clamp(min=1), x.mean(0, keepdim=True)
-    return _discounted(means - centre, x - means[labels], centre, *ignored, shared=30), means
+    rows, deviations = means - centre, x - means[labels]
+    return _discounted(rows, deviations, centre, *ignored, shared=30, damping=damping), means
 
 
 def _discounted(
-    rows: Tensor, deviations: Tensor, centre: Tensor, *ignored: Tensor, shared: float
+    rows: Tensor,
+    deviations: Tensor,
+    centre: Tensor,
+    *ignored: Tensor,
+    shared: float,
+    damping: float,
 ) -> Tensor:
     """rows · λ(S + λI)⁻¹, by Woodbury's identity. `shared` is the weight of `centre` in S."""
-    damping = _DAMPING * deviations.square().sum(1).mean() + 1e-6 * centre.square().sum() + 1e-12
+    ridge = damping * deviations.square().sum(1).mean() + 1e-6 * centre.square().sum() + 1e-12
     noise, rows = torch.cat([deviations, shared * centre, *ignored]).double(), rows.double()
-    gram = noise @ noise.T + damping * torch.eye(len(noise))
+    gram = noise @ noise.T + ridge * torch.eye(len(noise))
     return (rows - torch.linalg.solve(gram, noise @ rows.T).T @ noise).float()

@@ -1,6 +1,5 @@
 """One job, from its dataset to a committed checkpoint."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from same_train.datasets.store import write_dataset
 from same_train.errors import Rejected, TrainingFailed
 from same_train.gate.branches import Branches, Sample
 from same_train.gate.features import fingerprint
-from same_train.head_start import EXAMPLES, give_head_start, with_common_answers
+from same_train.head_start import EXAMPLES, give_head_start
 from same_train.loop import check_finite, train
 from same_train.methods import DEFAULT, Method
 from same_train.new_route import Start, new_route
@@ -35,6 +34,7 @@ from same_train.rules.expert_activation import entropy_of, routing_weights
 from same_train.rules.history import History, Inputs
 from same_train.rules.steering import Steering
 from same_train.schedule import Rows, Schedule, check_size
+from same_train.sink import Sink
 from same_train.survey import SURVEYED, new_profile, spread_over, survey
 
 _SAMPLED = 48  # examples that SAME's statistics are taken from
@@ -80,7 +80,8 @@ class _Attempt:
         hidden = self._base.shape.hidden
         self._schedule = Schedule.of(lesson.config, size, hidden, bool(task), self._rows)
         self._history, self._steps = self._stored_history(), 0
-        self._classified: Sequence[Prompt] = ()  # the examples that gave a head start
+        self._classified: dict[int, Prompt] = {}  # the examples that gave a head start
+        self._sink: Sink | None = None
         torch.manual_seed(lesson.config.seed)
 
     def run(self) -> str:
@@ -183,25 +184,28 @@ class _Attempt:
                 self._give_head_start(start)
         steering = Steering(method, self._history, start.frozen, start.fresh)
         steering.observe(inputs)
-        self._passes.route.load(start.for_training())
+        if method.guarded:
+            self._sink = Sink(self._passes, self._example(0), start.weights, start.fresh)
+        else:
+            self._passes.route.load(start.for_training())
         return start, steering
 
     def _give_head_start(self, start: Start) -> None:
-        examples = [*map(self._example, self._schedule.training[:EXAMPLES])]
-        common = with_common_answers(examples)
-        if common and give_head_start(self._passes, common, start.weights, start.fresh):
-            self._classified = examples
+        examples = {index: self._example(index) for index in self._schedule.training[:EXAMPLES]}
+        self._classified = give_head_start(self._passes, examples, start.weights, start.fresh)
+        if self._classified:
             reserve_readout(start.weights, start.fresh)
 
     def _read_out(
         self, weights: RouteWeights, fresh: int, checked: Sequence[Conversation], without: Score
     ) -> tuple[RouteWeights, Score]:
-        """Keeps the readout if it helps by either measure. Leaves the result loaded."""
-        fitted = with_readout(self._passes, self._classified, weights, fresh)
+        """Keeps the readout unless it clearly does harm. Leaves the result loaded."""
+        fitted = with_readout(self._passes, [*self._classified.values()], weights, fresh)
         self._passes.route.load(fitted)
         score = self._score(checked)
-        helps = score.loss < without.loss or score.exact_match > without.exact_match
-        if helps and math.isfinite(score.loss):
+        # A few held-out rows make a noisy loss, and the readout mostly helps.
+        allowed = 2 if score.exact_match >= without.exact_match else 1
+        if score.loss < allowed * without.loss:
             return fitted, score
         self._passes.route.load(weights)
         return weights, without
@@ -209,7 +213,16 @@ class _Attempt:
     def _train(self, start: Start, steering: Steering) -> RouteWeights:
         """Leaves the result loaded, as it will be served."""
         passes, schedule, before = self._passes, self._schedule, self._steps
-        for done, total, loss in train(passes, schedule, self._example, steering.apply):
+        # With more rows than the classifier saw, the language model has more to go on than it had.
+        soft = self._classified if len(schedule.training) <= EXAMPLES else {}
+        steps = train(
+            passes,
+            schedule,
+            lambda at: soft.get(at) or self._example(at),
+            steering.apply,
+            self._sink,
+        )
+        for done, total, loss in steps:
             self._steps = before + done
             self._notify(
                 Progress(stage="training", done=self._steps, total=before + total, loss=loss)

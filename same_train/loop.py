@@ -16,6 +16,7 @@ from same_train.memory import needs_checkpointing
 from same_train.passes import Passes, score_of
 from same_train.render import Prompt
 from same_train.schedule import Clock, Schedule
+from same_train.sink import Sink
 
 _GROUPED_BATCHES = 16
 _ANSWER_GRAIN = 32  # tokens
@@ -32,6 +33,7 @@ def train(
     schedule: Schedule,
     example: Callable[[int], Prompt],
     steer: Callable[[AttachedRoute], None],
+    sink: Sink | None = None,
 ) -> Iterator[Step]:
     """Trains the attached experts. `steer` may change their gradients."""
     model, parameters, clock = passes.model, passes.route.parameters(), Clock(schedule)
@@ -43,11 +45,15 @@ def train(
         for batch in _batches(schedule, example):
             loss = _backward(passes, batch, scaler)
             scaler.unscale_(optimizer)
+            if sink:
+                sink.hide_from_gradients()
             torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
             steer(passes.route)
             optimizer.param_groups[0]["lr"] = clock.tick()
             scaler.step(optimizer)
             scaler.update()
+            if sink:
+                sink.restore()
             optimizer.zero_grad()
             if clock.wants_check:
                 clock.check(score_of(passes.marks([*map(example, schedule.held_out)])).loss)

@@ -58,8 +58,12 @@ class Passes:
         return features
 
     def loss(self, batch: Sequence[Prompt]) -> Tensor:
-        """Summed over the answers' tokens."""
-        return functional.cross_entropy(*self.predict(batch), reduction="sum")
+        """The cross-entropy, summed over the answers' tokens."""
+        targets = (own.soft.get(at, {own.tokens[at]: 1.0}) for own in batch for at in own.answers)
+        entries = [(row, *entry) for row, target in enumerate(targets) for entry in target.items()]
+        rows, tokens, shares = map(torch.tensor, zip(*entries, strict=True))
+        logs = self.predict(batch)[0].log_softmax(1)[rows, tokens]
+        return -logs @ shares.to(logs)
 
     def predict(self, batch: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
         """Logits and targets, at answer positions only."""
@@ -105,6 +109,10 @@ class Passes:
 
         with self.model.first_layers(layers):
             return self._record(examples, self._groups(), pooled)
+
+    def first_inputs(self, example: Prompt) -> Inputs:
+        """[1, inputs], at the first token."""
+        return self._record([Prompt(example.tokens[:2], {}, [])], self._groups(), lambda x, _: x)
 
     def last_states(self, examples: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
         """At answer positions: the input of the last projection, and of the final norm."""

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from same_train.discriminants import constant, directions
 from same_train.frozen import FrozenModel
-from same_train.head_start import GAIN, RECURS
+from same_train.head_start import RECURS
 from same_train.passes import Passes
 from same_train.render import Prompt
 from same_train.route_weights import RouteWeights, Stack
@@ -25,8 +25,11 @@ from same_train.rules.expert_activation import routing_weights
 
 _ROWS_A_PREFIX = 4  # away from a fork, where examples are nearly alike
 _MOST_OTHER_ROWS = 1024
-_PENALTY = 10.0  # on B's squares, with B in units of a typical hidden value
-_ITERATIONS = 40
+_DAMPING = 0.2
+_PENALTY = 1.0  # on B's squares, with B in units of a typical hidden value
+_MOST_ITERATIONS = 1000
+# The spread of A's outputs. A later job that trains on changes a large A less.
+_GAIN = 4.0
 
 
 def reserve_readout(weights: RouteWeights, fresh: int) -> None:
@@ -47,14 +50,14 @@ def with_readout(
         return weights
     x, states = passes.last_states(examples)
     stack = Stack(*(part.cpu().clone() for part in weights[-1]["down"]))
-    a = torch.cat([constant(x[common], x[~at_fork]), directions(x[common], labels, x[~at_fork])])
-    a = a[: fresh * stack.rank]
+    forks, others = x[common], x[~at_fork]
+    bias = constant(forks, others, damping=_DAMPING)
+    a = torch.cat([bias, directions(forks, labels, others, damping=_DAMPING)])[: fresh * stack.rank]
     # The reserved experts' routers were trained alike, so any one of them stands for all.
     share = routing_weights(x, stack.routers)[:, :, -1]
     usual = share.mean().clamp(min=1e-3)
     b = _best_b(passes.model, states, x @ a.T * share / usual, tokens)
-    # With the head start's gain, a later job that trains on moves A no faster than it does there.
-    stack.deal(fresh, a * GAIN, b / usual / GAIN)
+    stack.deal(fresh, a * _GAIN, b / usual / _GAIN)
     return [*weights[:-1], weights[-1] | {"down": stack}]
 
 
@@ -85,18 +88,28 @@ def _thinned(examples: Sequence[Prompt]) -> tuple[list[Prompt], Tensor]:
 
 
 def _best_b(model: FrozenModel, states: Tensor, low: Tensor, tokens: Tensor) -> Tensor:
-    """Bᵀ for which `states + low Bᵀ` best predicts `tokens`, among themselves."""
+    """Bᵀ for which `states + low Bᵀ` best predicts `tokens`, among themselves.
+
+    The search runs to its end, in float64. Cut short, its result would depend on rounding.
+    """
     choices, targets = tokens.unique(return_inverse=True)
-    head, size = model.head_rows(choices), states.square().mean().sqrt()
-    b = torch.zeros(low.shape[1], states.shape[1], requires_grad=True)
-    optimizer = torch.optim.LBFGS([b], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
+    head, size = model.head_rows(choices).double(), states.square().mean().sqrt()
+    states, low = states.double() / size, low.double()
+    # B needs no direction that the head cannot see, and there are few choices.
+    basis = torch.linalg.qr(head.T).Q
+    seen, head = states @ basis, head @ basis
+    unseen = (states - seen @ basis.T).square().sum(1, keepdim=True)
+    b = low.new_zeros(low.shape[1], basis.shape[1], requires_grad=True)
+    optimizer = torch.optim.LBFGS([b], max_iter=_MOST_ITERATIONS, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        logits = functional.rms_norm(states + size * low @ b, states.shape[1:]) @ head.T
+        moved = seen + low @ b
+        mean_squares = (moved.square().sum(1, keepdim=True) + unseen) / states.shape[1]
+        logits = moved * mean_squares.rsqrt() @ head.T
         total = functional.cross_entropy(logits, targets, reduction="sum")
         (total := total + _PENALTY * b.square().sum()).backward()
         return total
 
     optimizer.step(loss)
-    return size * b.detach()
+    return size * (b.detach() @ basis.T).float()

@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
@@ -24,6 +24,8 @@ class Prompt:
     pictures: dict[int, Picture]
     # The positions of the tokens that training teaches: answers and their end tokens.
     answers: list[int]
+    # Those of them where the target is several tokens, with the share of each.
+    soft: dict[int, dict[int, float]] = field(default_factory=dict)
 
     @property
     def answer_tokens(self) -> tuple[int, ...]:

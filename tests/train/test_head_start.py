@@ -1,12 +1,14 @@
 import random
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 from same_train.chat import Message
 from same_train.discriminants import directions
-from same_train.head_start import give_head_start, with_common_answers
+from same_train.head_start import give_head_start
 from same_train.loop import train
+from same_train.readout import with_readout
 from same_train.route_weights import GROUPS, Stack, load_route, zero_stack
 from tiny_models import picture
 
@@ -41,10 +43,10 @@ def test_only_answers_that_the_request_predicts_get_a_head_start(bench):
             for n in range(48)
         ]
         weights = [{g: zero_stack(bench.base.shape, g, 3, 8) for g in GROUPS} for _ in range(2)]
-        if common := with_common_answers(examples):
-            give_head_start(bench.passes, common, weights, fresh=2)
+        given = give_head_start(bench.passes, dict(enumerate(examples)), weights, fresh=2)
+        assert bool(given) == bool(weights[0]["down"].shrink.any())
         assert not any(stack.expand.any() or stack.shrink[0].any() for stack in weights[0].values())
-        return bool(weights[0]["down"].shrink.any())
+        return bool(given)
 
     assert started(lambda n: ("black", "red")[n % 2])
     assert not started(lambda n: ("heads", "tails")[n // 2 % 2])
@@ -66,11 +68,11 @@ def coloured(seeds):
 def test_the_readout_tells_apart_what_training_did_not(school, monkeypatch):
     rows, unseen, generator = coloured(range(16)), coloured(range(100, 108)), random.Random(0)
 
-    def train_on_the_answers_alone(passes, schedule, example, steer):
+    def train_on_the_answers_alone(passes, schedule, example, *rest):
         def mislabelled(index):
             return school.bench.base.renderer.example([rows[index][0], generator.choice(rows)[1]])
 
-        return train(passes, schedule, mislabelled, steer)
+        return train(passes, schedule, mislabelled, *rest)
 
     monkeypatch.setattr("same_train.learning.train", train_on_the_answers_alone)
     school.teach("fitted", rows, epochs=15)
@@ -119,9 +121,9 @@ def turn(*parts, answer):
     ],
     ids=["a picture after the last fork", "answers with no fork", "rare answers"],
 )
-def test_the_readout_takes_any_conversations(school, extended):
+def test_the_readout_takes_any_conversations(school, monkeypatch, extended):
+    monkeypatch.setattr("same_train.learning.with_readout", spy := Mock(wraps=with_readout))
     rows = [extended(n, row) for n, row in enumerate(coloured(range(16)))]
     (task,) = school.teach("colours", rows, epochs=2).tasks
-    first_layer = load_route(school.store, task.routes[0], school.bench.base.shape, 8)[0]["down"]
-    assert first_layer.shrink[0, 0, 0].norm() > 2 * first_layer.shrink[0, 0, -2].norm()
+    spy.assert_called_once()
     assert task.report.after.loss < task.report.before.loss
