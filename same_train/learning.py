@@ -103,7 +103,7 @@ class _Attempt:
                 break
         check_finite(after.loss, "on the held-out examples")
         if self._classified:
-            weights, after = self._read_out(weights, start.fresh, checked, after)
+            weights, after = self._read_out(weights, start.fresh, checked, before, after)
         inputs = self._inputs(schedule.training)
 
         route = write_route(weights, start.experts, self._write)
@@ -185,7 +185,7 @@ class _Attempt:
         steering = Steering(method, self._history, start.frozen, start.fresh)
         steering.observe(inputs)
         if method.guarded:
-            self._sink = Sink(self._passes, self._example(0), start.weights, start.fresh)
+            self._sink = Sink(self._passes, self._example(0), start.weights, start.fresh > 0)
         else:
             self._passes.route.load(start.for_training())
         return start, steering
@@ -197,7 +197,12 @@ class _Attempt:
             reserve_readout(start.weights, start.fresh)
 
     def _read_out(
-        self, weights: RouteWeights, fresh: int, checked: Sequence[Conversation], without: Score
+        self,
+        weights: RouteWeights,
+        fresh: int,
+        checked: Sequence[Conversation],
+        before: Score,
+        without: Score,
     ) -> tuple[RouteWeights, Score]:
         """Keeps the readout unless it clearly does harm. Leaves the result loaded."""
         fitted = with_readout(self._passes, [*self._classified.values()], weights, fresh)
@@ -205,7 +210,7 @@ class _Attempt:
         score = self._score(checked)
         # A few held-out rows make a noisy loss, and the readout mostly helps.
         allowed = 2 if score.exact_match >= without.exact_match else 1
-        if score.loss < allowed * without.loss:
+        if score.loss < min(allowed * without.loss, before.loss):
             return fitted, score
         self._passes.route.load(weights)
         return weights, without

@@ -95,18 +95,18 @@ def _best_b(model: FrozenModel, states: Tensor, low: Tensor, tokens: Tensor) -> 
     choices, targets = tokens.unique(return_inverse=True)
     head, size = model.head_rows(choices).double(), states.square().mean().sqrt()
     states, low = states.double() / size, low.double()
-    # B needs no direction that the head cannot see, and there are few choices.
+    # B needs no direction that the head cannot see.
     basis = torch.linalg.qr(head.T).Q
+    plain, squares = states @ head.T, states.square().sum(1, keepdim=True)
     seen, head = states @ basis, head @ basis
-    unseen = (states - seen @ basis.T).square().sum(1, keepdim=True)
     b = low.new_zeros(low.shape[1], basis.shape[1], requires_grad=True)
     optimizer = torch.optim.LBFGS([b], max_iter=_MOST_ITERATIONS, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        moved = seen + low @ b
-        mean_squares = (moved.square().sum(1, keepdim=True) + unseen) / states.shape[1]
-        logits = moved * mean_squares.rsqrt() @ head.T
+        # Multiplied out, so that every product is as thin as `low`.
+        added = (low * (2 * (seen @ b.T) + low @ (b @ b.T))).sum(1, keepdim=True)
+        logits = (plain + low @ (b @ head.T)) * ((squares + added) / states.shape[1]).rsqrt()
         total = functional.cross_entropy(logits, targets, reduction="sum")
         (total := total + _PENALTY * b.square().sum()).backward()
         return total

@@ -15,15 +15,17 @@ from same_train.route_weights import RouteWeights
 
 
 class Sink:
-    """Loads `weights`, with A x₀ at 0 in each layer's last `fresh` experts. Others keep theirs."""
+    """Loads `weights`. A `new` route's A x₀ is set to 0 first.
 
-    def __init__(self, passes: Passes, example: Prompt, weights: RouteWeights, fresh: int) -> None:
-        passes.route.load(weights)
+    One that is trained on keeps the A x₀ that its answers rely on, which version 0.2.0 left free.
+    """
+
+    def __init__(self, passes: Passes, example: Prompt, weights: RouteWeights, new: bool) -> None:
+        passes.route.unload()
         axes = {at: functional.normalize(x) for at, x in passes.first_inputs(example).items()}
-        for (layer, group), axis in axes.items():
-            shrink = weights[layer][group].shrink
-            a = shrink[len(shrink) - fresh :, :, :-1]
-            a -= a @ axis.T @ axis
+        for (layer, group), axis in axes.items() if new else ():
+            a = weights[layer][group].shrink[:, :, :-1]
+            a -= a @ axis.T.to(a) @ axis.to(a)
         passes.route.load(weights)
         self._held = []
         for layer, group, projections in passes.route.groups():

@@ -37,6 +37,9 @@ def _softened(example: Prompt, rivals: list[tuple[tuple[int, ...], float]]) -> P
     """Each token's target is shared among the answers that have been the same so far."""
     soft = {}
     for index, position in enumerate(example.answers):
+        # The classifier has not seen what later turns ask.
+        if position != example.answers[0] + index:
+            break
         shares: dict[int, float] = defaultdict(float)
         rivals = [(tokens, share) for tokens, share in rivals if index < len(tokens)]
         for tokens, share in rivals:

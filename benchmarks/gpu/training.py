@@ -33,6 +33,7 @@ from same_train.render import Prompt
 from same_train.rules.history import History
 from same_train.rules.steering import Steering
 from same_train.schedule import Schedule
+from same_train.sink import Sink
 
 _UNTIMED_STEPS = 3  # the layers compile in these
 _SAMPLED = 32  # examples for SAME's statistics
@@ -111,5 +112,7 @@ def _train(
     )
     (steering := Steering(DEFAULT, history)).observe(inputs)
     config = TaskConfig(epochs=1000, batch_size=workload.training_batch, learning_rate=1e-5)
-    for _ in train(passes, Schedule.of(config, 1000, base.shape.hidden), example, steering.apply):
+    sink = Sink(passes, example(0), route, new=True)
+    schedule = Schedule.of(config, 1000, base.shape.hidden)
+    for _ in train(passes, schedule, example, steering.apply, sink):
         steps.send(time.monotonic())

@@ -8,7 +8,7 @@ from same_train.chat import Message
 from same_train.discriminants import directions
 from same_train.head_start import give_head_start
 from same_train.loop import train
-from same_train.readout import with_readout
+from same_train.readout import _best_b, with_readout
 from same_train.route_weights import GROUPS, Stack, load_route, zero_stack
 from tiny_models import picture
 
@@ -95,6 +95,22 @@ def test_a_readout_that_does_harm_is_dropped(school, monkeypatch):
     (task,) = school.teach("colours", rows := coloured(range(16))).tasks
     assert task.score.exact_match == 1
     assert school.texts(rows[:3]) == list(COLOURS)
+
+
+def test_the_readouts_b_is_at_a_minimum_of_the_loss(bench):
+    model, generator = bench.passes.model, torch.Generator().manual_seed(0)
+    choices, targets = torch.tensor([3, 40, 41]), torch.arange(60) % 3
+    states = torch.randn(60, bench.base.shape.hidden, generator=generator)
+    low = torch.randn(60, 2, generator=generator) + torch.eye(3)[targets, :2]
+    head, size = model.head_rows(choices), states.square().mean().sqrt()
+
+    def slope(b):
+        moved = torch.nn.functional.rms_norm(states + low @ b.requires_grad_(), states.shape[1:])
+        loss = torch.nn.functional.cross_entropy(moved @ head.T, targets, reduction="sum")
+        return (torch.autograd.grad(loss + (b / size).square().sum(), b)[0] @ head.T).norm()
+
+    b = _best_b(model, states, low, choices[targets])
+    assert slope(b) < 1e-4 * slope(torch.zeros_like(b))
 
 
 def test_the_heads_rows_give_its_logits(bench):

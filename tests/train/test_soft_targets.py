@@ -29,6 +29,13 @@ def test_a_target_is_shared_with_the_answer_that_the_example_came_close_to():
     assert all(sum(own.values()) == pytest.approx(1) for e in examples for own in e.soft.values())
 
 
+def test_later_turns_keep_their_labels():
+    labels = torch.arange(40) % 2
+    examples = [Prompt([0, 5, 9, 0, 6 + int(n), 9], {}, [1, 2, 4, 5]) for n in labels]
+    x = labels[:, None] + 0.1 * torch.randn(40, 3, generator=torch.Generator().manual_seed(0))
+    assert with_soft_targets(examples, x, labels) == examples
+
+
 def test_many_rivals_together_never_outweigh_the_right_answer():
     noise = 0.01 * torch.randn(400, 100, generator=torch.Generator().manual_seed(0))
     # Every other answer begins with the same token.
