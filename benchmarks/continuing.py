@@ -26,6 +26,7 @@ from same_train.gate.branches import Branches
 from same_train.gate.features import Query, short_hash
 from same_train.learning import Lesson, learn
 from same_train.models.options import ModelOptions
+from same_train.schedule import Schedule
 from same_train.scores.benchmark import BenchmarkTask, read_benchmark
 from same_train.survey import spread_over, survey
 
@@ -126,9 +127,10 @@ def main() -> None:
     parser.add_argument("--gaussian-only", action="store_true")
     parser.add_argument("--picture-size", type=int)
     parser.add_argument("--epochs", type=float)
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     config, model = (
-        TaskConfig(epochs=options.epochs),
+        TaskConfig(epochs=options.epochs, seed=options.seed),
         ModelOptions(picture_size=options.picture_size),
     )
     with closing(Workbench(model, config.batch_size, features=options.cache)) as bench:
@@ -137,7 +139,10 @@ def main() -> None:
                 task.import_training(Path(folder, "rows"))
                 with Dataset(Path(folder, "rows")) as dataset:
                     rows = list(dataset)
-                print(f"{task.name}: Gaussian {gaussian_score(bench, task, rows):.1f}", flush=True)
+                training = Schedule.of(config, len(rows), bench.base.shape.hidden).training
+                on_all = gaussian_score(bench, task, rows)
+                on_fewer = gaussian_score(bench, task, [rows[index] for index in training])
+                print(f"{task.name}: Gaussian {on_all:.1f}, less held-out rows {on_fewer:.1f}")
                 if not options.gaussian_only:
                     continue_task(bench, task, rows, config, Path(folder))
 
